@@ -1,0 +1,13 @@
+# RSNA 2022 cervical-spine fractures, as downloaded:
+#   detect prepare FOLDER --config rsna-cspine --out DATASET
+subfolder: train_images
+label_files: [train_bounding_boxes.csv, train.csv]
+group: '([^/]+)/[^/]+$'       # the study's folder
+finding: fracture
+fully_boxed_patients: true    # other slices of a study with boxes are negative
+windows: [bone]
+size: 256
+negatives_per_positive: 3
+
+# For the protocol of earlier work on this data, add:
+#   --set 'keep_size=[512, 512]' --set intensity=minmax --set fixed_negatives=3 --set slices=1

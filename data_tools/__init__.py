@@ -1,0 +1,1 @@
+"""From users' files to a DATASET. Never imports torch or detect."""

@@ -1,0 +1,73 @@
+"""Who the patient of each image is, and which patients may be the same person."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from data_tools.errors import UserError, some
+
+
+def assign_groups(images: pd.DataFrame, by_labels: pd.Series, pattern: str | None) -> pd.Series:
+    """From `--group`, else a patient column, else the DICOM header. Empty where none of them tells."""
+    if pattern == "image":
+        return images["file"]  # the frames of a volume stay together
+    if pattern is not None:
+        search = re.compile(pattern).search
+        groups = pd.Series([found[1] or "" if (found := search(name)) else "" for name in images["image_id"].tolist()])
+        if (missed := groups == "").any():
+            raise UserError(
+                f"--group '{pattern}' captures nothing in {missed.sum():,} images: "
+                f"{some(images['image_id'][missed], 3)}. {suggestion(images['file'])}"
+            )
+        return groups
+    # An image that the table leaves out takes the table's name for the patient in its header.
+    both = pd.DataFrame({"header": images["patient"], "table": by_labels}).drop_duplicates()
+    both = both[(both != "").all(axis=1)].drop_duplicates("header", keep=False)
+    by_header = images["patient"].map(both.set_index("header")["table"]).fillna(images["patient"])
+    return by_labels.mask(by_labels == "", by_header).astype(str)
+
+
+def require_groups(images: pd.DataFrame) -> pd.Series:
+    """An image that is neither trained on nor scored may go without a patient; no other."""
+    missing = images["group"] == ""
+    if (needed := missing & (images["status"] != "unknown")).any():
+        raise UserError(
+            f"No patient is known for {needed.sum():,} images ({some(images['image_id'][needed], 3)}), so one "
+            f"patient could end up in two splits. Add a patient_id column to the labels. {suggestion(images['file'])}"
+        )
+    return images["group"].mask(missing, images["file"])
+
+
+def suggestion(files: pd.Series) -> str:
+    sample = files.head(5000)
+    for pattern in (r"([^/_]+)_[^/]*$", r"([^/]+)-[^/-]*$", r"([^/]+)/[^/]+$"):
+        found = sample.str.extract(pattern)[0]
+        if found.notna().all() and 6 <= found.nunique() < len(sample):
+            break
+    else:
+        pattern, found = r"([^/_.]+)[^/]*$", sample.str.extract(r"([^/_.]+)[^/]*$")[0]
+    return (
+        f"If the path names the patient, give a pattern such as --group '{pattern}', which reads "
+        f"'{found.iloc[0]}' from {sample.iloc[0]}. If every image is a different patient, use --group image."
+    )
+
+
+def tie_groups(images: pd.DataFrame, by_labels: pd.Series, trust_header: bool) -> pd.Series:
+    """The `cluster` of each image: groups that share an identical image or a patient ID stay together."""
+    codes, names = pd.factorize(images["group"])
+    links = [images["pixel_hash"], by_labels]
+    if trust_header:
+        # An ID that most groups share is an anonymiser's placeholder.
+        spread = images.groupby("patient")["group"].transform("nunique")
+        links.append(images["patient"].mask((spread > len(names) / 2) & (spread > 2), ""))
+    edges = []
+    for link in links:
+        first = pd.Series(codes).groupby(link.to_numpy()).transform("first").to_numpy()
+        edges.append(np.column_stack([codes, first])[(link != "").to_numpy()])
+    pairs = np.concatenate(edges)
+    graph = coo_array((np.ones(len(pairs)), (pairs[:, 0], pairs[:, 1])), shape=(len(names), len(names)))
+    component = connected_components(graph, directed=False)[1][codes]
+    return images["group"].groupby(component).transform("first")

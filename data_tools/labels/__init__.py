@@ -1,0 +1,1 @@
+"""Reading labels in each format, and settling what they say of each image."""

@@ -1,0 +1,8 @@
+"""Input past these sizes is refused before it is decoded. docs/data.md lists them."""
+
+MAX_PIXELS = 150_000_000  # in one image; a mammogram has about 25 million
+MAX_FRAMES = 20_000  # in one file
+MAX_VOXELS = 4_000_000_000  # in one file
+MAX_CHANNELS = 16
+MAX_LABEL_BYTES = 1 << 30
+MAX_CONFIG_BYTES = 1 << 20

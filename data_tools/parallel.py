@@ -1,0 +1,80 @@
+"""Spreading the decoding of files over all cores, in bounded memory."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+import cv2
+
+from data_tools.errors import UserError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Work is spread over images, so OpenCV's own threads would only compete with ours and torch's.
+cv2.setNumThreads(0)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def ahead(pool: Executor, work: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]:
+    """Like `pool.map`, but never more than `depth` items ahead of the consumer."""
+    waiting: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) >= depth:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        for future in waiting:
+            future.cancel()
+
+
+def map_on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    workers = min(cores(), len(items))
+    if workers < 2:
+        yield from map(work, items)
+        return
+    size = max(1, min(32, len(items) // (8 * workers)))
+    chunks = (items[start : start + size] for start in range(0, len(items), size))
+    # DICOM parsing holds the GIL, so it needs processes. Only forked ones start at once and need
+    # no `__main__` guard in the user's script, and forking is safe on Linux alone.
+    pool: Executor = (
+        ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _follow_parent)
+        if sys.platform == "linux"
+        else ThreadPoolExecutor(workers)
+    )
+    with pool:
+        try:
+            for results in ahead(pool, partial(_map_chunk, work), chunks, 4 * workers):
+                yield from results
+        except BrokenExecutor as error:
+            raise UserError("A decoder died: memory ran out, or a file is badly damaged.") from error
+
+
+def _map_chunk(work: Callable[[T], R], chunk: Sequence[T]) -> list[R]:
+    return [work(item) for item in chunk]
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it: a worker would keep its folder locked."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=wait, daemon=True).start()

@@ -1,0 +1,1 @@
+"""Decoding image files, and mapping their values to a model's input."""

@@ -1,0 +1,49 @@
+"""What is to be predicted, and the truth about it."""
+
+import numpy as np
+import pandas as pd
+
+from data_tools.settings import Settings
+
+ANY = ""  # the name of the target "any finding"; every other target is named by its class
+
+
+class Task(Settings):
+    findings: list[str]  # the classes that boxes and positive images have
+    negative: str = ""  # the name of the class without findings, in a data set without boxes
+    has_any: bool  # false for plain multi-class, where no class stands for health
+    has_boxes: bool
+    exclusive: bool = False  # no image has two classes
+    order: list[str] = []  # of graded classes
+
+    @property
+    def softmax(self) -> bool:
+        return self.exclusive and not self.has_boxes and len(self.findings) > 1
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes that get a score of their own. A lone finding class is scored as "any finding"."""
+        if len(self.findings) == 1:
+            return []
+        return self.order or [self.negative] * (self.softmax and self.has_any) + self.findings
+
+    @property
+    def targets(self) -> list[str]:
+        return [ANY] * self.has_any + self.classes
+
+    def truth(self, table: pd.DataFrame) -> pd.DataFrame:
+        """For images or patients, one column a target: 1, 0, or NaN where it is not known."""
+        codes, labels = pd.factorize(table["label"])
+        status = table["status"].to_numpy()
+        ill = np.isin(status, ["boxed", "positive"])
+        columns = {ANY: np.where(status == "unknown", np.nan, ill)}
+        unknown = (status == "unknown") | ill & (table["label"] == "").to_numpy()
+        for name in self.classes:
+            has = np.array([name in label.split("|") for label in labels], bool)[codes]
+            columns[name] = np.where(unknown, np.nan, has)
+        return pd.DataFrame(columns, table.index)[self.targets]
+
+
+def column(model: str, kind: str, target: str = ANY) -> str:
+    """The name of a column of predictions, such as `detector_score` or `fused_positive:cyst`."""
+    return f"{model}_{kind}" + (f":{target}" if target else "")

@@ -1,0 +1,44 @@
+"""Find findings in medical images, and learn whether boxes classify better than a classifier does.
+
+Each command is the function of the same name. Names load on first use, so importing costs nothing.
+"""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# These libraries call home on import unless told not to.
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from data_tools.dataset import Dataset as Dataset
+    from data_tools.errors import UserError as UserError
+    from detect.commands.compare import compare as compare
+    from detect.commands.demo import demo as demo
+    from detect.commands.export import export as export
+    from detect.commands.predict import predict as predict
+    from detect.commands.prepare import prepare as prepare
+    from detect.commands.train import train as train
+    from detect.inference.predictor import Predictor as Predictor
+    from detect.inference.predictor import load as load
+    from detect.inference.result import Result as Result
+    from detect.run import Run as Run
+
+_HOMES = {
+    **{name: f"detect.commands.{name}" for name in ("compare", "demo", "export", "predict", "prepare", "train")},
+    "Dataset": "data_tools.dataset",
+    "Predictor": "detect.inference.predictor",
+    "Result": "detect.inference.result",
+    "Run": "detect.run",
+    "UserError": "data_tools.errors",
+    "load": "detect.inference.predictor",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'detect' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,65 @@
+"""Running networks with torch."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from detect.inference.scoring import Outputs
+from detect.machine import autocast, explain_out_of_memory, probe, reuse_memory
+from detect.models.factory import load_trained
+from detect.models.layers import to_input
+from detect.run import Run
+
+
+class TorchEngine:
+    def __init__(self, networks: Mapping[str, nn.Module], precision: str) -> None:
+        self.networks, self.precision = networks, precision
+        self.device = next(next(iter(networks.values())).parameters()).device
+
+    @classmethod
+    def load(
+        cls,
+        run: Run,
+        models: Sequence[str] = (),
+        fold: int | None = None,
+        precision: str | None = None,
+        device: str | None = None,
+    ) -> "TorchEngine":
+        machine = probe(device)
+        reuse_memory()
+        networks = {name: load_trained(run, name, fold) for name in models or run.description.models}
+        for network in networks.values():
+            _fold_batch_norms(network)
+            network.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return cls(networks, precision or (run.description.plan.precision if machine.bf16 else "fp32"))
+
+    def batch_size(self, canvas: tuple[int, int]) -> int:
+        """A CPU is fastest while a batch stays in its cache."""
+        return max(1, min(64, (2**23 if self.device.type == "cuda" else 2**19) // (canvas[0] * canvas[1])))
+
+    def __call__(self, pixels: np.ndarray) -> Outputs:
+        with (
+            explain_out_of_memory("Close other programs, or use a model of a smaller --size."),
+            torch.no_grad(),
+            autocast(self.device.type, self.precision),
+        ):
+            images = to_input(torch.from_numpy(pixels).to(self.device))
+            return {name: [part.cpu().numpy() for part in net(images)] for name, net in self.networks.items()}
+
+
+def _fold_batch_norms(network: nn.Module) -> None:
+    """Merge each batch norm into the convolution before it, in the blocks known to run them in that order."""
+    for block in list(network.modules()):
+        if isinstance(block, nn.Sequential):
+            pairs = [(str(number), str(number + 1)) for number in range(len(block) - 1)]
+        else:
+            is_resnet = type(block).__module__ == "timm.models.resnet" or hasattr(block, "layer1") and hasattr(block, "maxpool")
+            pairs = [(f"conv{number}", f"bn{number}") for number in (1, 2, 3)] if is_resnet else []
+        for first, second in pairs:
+            convolution, norm = getattr(block, first, None), getattr(block, second, None)
+            if type(convolution) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(block, first, fuse_conv_bn_eval(convolution, norm))
+                setattr(block, second, nn.Identity())

@@ -1,0 +1,76 @@
+"""One safetensors file with all that is needed to go on training."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from data_tools.errors import UserError
+from data_tools.files import atomic
+
+Weights = dict[str, Tensor]
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    images_seen: int = 0
+    seconds: float = 0
+    step_seconds: float = 0  # without validation and checkpoints
+    best_score: float | None = None
+    stale_checks: int = 0
+    check_seconds: float = 0  # what the last validation and checkpoint took
+    finished: bool = False
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+def snapshot(network: nn.Module) -> Weights:
+    return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in network.state_dict().items()}
+
+
+def save(path: Path, tensors: Weights, progress: Progress) -> None:
+    try:
+        with atomic(path) as partial:
+            save_file(tensors, partial, {"progress": json.dumps(asdict(progress))})
+    except SafetensorError as error:  # its word for a full disk
+        raise OSError(f"{path} could not be written: {error}") from error
+
+
+def read_progress(path: Path) -> Progress:
+    try:
+        with safe_open(path, "pt") as file:
+            return Progress(**json.loads(file.metadata()["progress"]))
+    except SafetensorError as error:
+        raise UserError(f"{path} is damaged ({error}). Delete it to train that model from the start.") from error
+
+
+def save_checkpoint(
+    path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, best: Weights, progress: Progress
+) -> None:
+    tensors = {f"now/{name}": value for name, value in snapshot(network).items()}
+    if progress.stale_checks:
+        tensors |= {f"best/{name}": value for name, value in best.items()}
+    for number, state in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer/{number}/{name}": value.cpu().contiguous() for name, value in state.items()}
+    save(path, tensors, progress)
+
+
+def load_checkpoint(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer) -> Weights:
+    """Restore the network and the optimiser, and return the best weights so far."""
+    parts: dict[str, Weights] = {}
+    for key, value in load_file(path).items():
+        part, _, name = key.rpartition("/")
+        parts.setdefault(part, {})[name] = value
+    network.load_state_dict(parts["now"])
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for number, parameter in enumerate(parameters):
+        for name, value in parts.get(f"optimizer/{number}", {}).items():
+            # Fused AdamW walks memory, so its moments must be laid out like their parameter.
+            laid_out = value.to(parameter.device) if name == "step" else torch.empty_like(parameter).copy_(value)
+            optimizer.state[parameter][name] = laid_out.clone()
+    return parts.get("best") or snapshot(network)

@@ -1,0 +1,154 @@
+"""Choosing what the user left open, from the training split and the machine. Needs no torch."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from data_tools.dataset import Dataset
+from data_tools.errors import UserError
+from data_tools.geometry import Size
+from data_tools.settings import Settings
+from data_tools.tables import CORNERS
+from detect.config import Canvas, Config, Precision
+from detect.training.sampling import epoch_size
+
+SMALL_NETWORKS = {"small-cnn": 48, "batchnorm-cnn": 32, "lenet": 32}  # with the least image side of each
+_USUAL = 256  # pixels a side, where nothing asks for more
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: Literal["cpu", "cuda"]
+    name: str
+    cores: int
+    bf16: bool
+    gpu_memory: float  # GiB
+
+
+class Plan(Settings):
+    """The settings of the same names in Config, with none left open."""
+
+    size: Canvas
+    slices: int
+    crop: int
+    stride: int
+    anchors: list[float]
+    proposals: int
+    width: int
+    backbone: str
+    freeze: int
+    flip_average: bool
+    batch_size: int
+    learning_rate: float
+    precision: Precision
+    minutes: float | None
+    epochs: int | None
+    reasons: dict[str, str]
+
+
+def _round(value: float, step: int = 32) -> int:
+    return max(2 * step, step * round(value / step))
+
+
+def box_sides(dataset: Dataset, canvas: Size, stretch: bool = False, rows: np.ndarray | None = None) -> np.ndarray:
+    """The side of a square as large as each box on `rows` (default: every box), after resizing to `canvas`."""
+    corners = dataset.boxes[CORNERS].to_numpy(float)
+    scales = np.array(canvas) / dataset.images[["width", "height"]].to_numpy()[dataset.box_rows]
+    scales = scales if stretch else scales.min(1, keepdims=True)
+    sides = np.sqrt(((corners[:, 2:] - corners[:, :2]) * scales).prod(1))
+    return sides if rows is None else sides[np.isin(dataset.box_rows, rows)]
+
+
+def _training_rows(dataset: Dataset) -> np.ndarray:
+    rows = dataset.rows("train")
+    return rows if len(rows) else np.arange(len(dataset.images))
+
+
+def choose_size(dataset: Dataset, gpu: bool) -> tuple[Size, str]:
+    rows = _training_rows(dataset)
+    shapes = dataset.images[["width", "height"]].to_numpy()[rows]
+    native = float(np.median(shapes.max(1)))
+    shape = np.quantile(shapes / shapes.max(1, keepdims=True), 0.9, axis=0)  # nine in ten images fit it
+    shape /= shape.max()
+    side = min(native, _USUAL * (1.5 if gpu else 1))
+    reason = f"the images' longer side is about {native:.0f} px"
+    if len(sides := box_sides(dataset, (1000, 1000), rows=rows)):
+        small, wanted = np.quantile(sides, 0.25) / 1000, 32 if gpu else 20
+        most = min(native * 1.5, 1536) if gpu else min(native, 1024)
+        side = max(side, min(wanted / small, most))
+        reason += f"; at this size three boxes in four are over {small * _round(side):.0f} px"
+    return (_round(side * shape[0]), _round(side * shape[1])), reason
+
+
+def make_plan(dataset: Dataset, config: Config, machine: Machine) -> Plan:
+    gpu, rows = machine.device == "cuda", _training_rows(dataset)
+    train, values, reasons = dataset.images.iloc[rows], {}, {}
+
+    def choose(name: str, value: Any, reason: str) -> Any:
+        given = getattr(config, name)
+        values[name], reasons[name] = (value, reason) if given is None else (given, "as you set it")
+        return values[name]
+
+    size = choose("size", *choose_size(dataset, gpu))
+    if config.architecture == "torchvision" and config.weights == "coco":
+        backbone = choose("backbone", "resnet50", "the one that the COCO weights are for")
+    elif gpu and config.architecture == "compact":
+        backbone = choose("backbone", "convnext_tiny.fb_in22k_ft_in1k", "a GPU affords a stronger backbone")
+    else:
+        backbone = choose("backbone", "resnet18.a1_in1k", "learns fastest on a CPU")
+    if min(size) < SMALL_NETWORKS.get(backbone, 0):
+        raise UserError(f"{backbone} needs --size {SMALL_NETWORKS[backbone]} or more.")
+
+    ordered = (dataset.images["series"] != "").all()
+    if config.slices == 3 and not ordered:
+        raise UserError(
+            "slices=3 needs ordered slices: DICOM with positions, volumes, or files prepared with a pattern "
+            r"for the series and the slice number, such as --set 'series=(\d+)_(\d+)'."
+        )
+    stacked = ordered and (dataset.neighbours[rows, 0] != dataset.neighbours[rows, 2]).mean() >= 0.8
+    slices = choose("slices", *((3, "slices have neighbours") if stacked else (1, "the images are not ordered slices")))
+
+    sides = box_sides(dataset, size, config.resize == "stretch", rows)
+    small, large = np.quantile(sides, [0.05, 0.95]) if len(sides) else (32, 128)
+    low = max(4, min(small * 1.1, large / 3))
+    anchors = np.geomspace(low, max(large, 3 * low), 4).round().tolist()
+    choose("anchors", anchors, f"nine boxes in ten are between {small:.0f} and {large:.0f} px")
+    fine = len(sides) > 0 and np.quantile(sides, 0.25) < 12
+    choose("stride", *((4, "a quarter of the boxes are under 12 px") if fine else (8, "most boxes are over 12 px")))
+    counts = np.bincount(dataset.box_rows, minlength=len(dataset.images))[rows]
+    crowd = int(np.quantile(counts[counts > 0], 0.99)) if counts.any() else 1
+    choose("proposals", int(np.clip(3 * crowd, 32 if gpu else 16, 1000)), f"images have up to about {crowd} boxes")
+    choose("width", *((128, "a GPU affords wider heads") if gpu else (64, "light heads leave time for the backbone")))
+
+    window = _round(max(4 * large, _USUAL * (2 if gpu else 0.75)))
+    unboxed = (train["status"] == "positive").sum() > 0.1 * (train["status"] == "boxed").sum()
+    if len(sides) and not unboxed and 2 * min(window, size[0]) * min(window, size[1]) <= size[0] * size[1]:
+        crop = choose("crop", window, "findings are small, so the detector trains on windows around them")
+    else:
+        crop = choose("crop", 0, "the detector trains on whole images")
+    if 0 < crop < 64:
+        raise UserError(f"crop={crop} is too small. Use 64 or more, or 0 for whole images.")
+
+    pretrained = config.weights != "none" and backbone not in SMALL_NETWORKS
+    photographic = slices == 1 and set(train["units"]) != {"hounsfield"} and train["channels"].max() <= 3
+    choose("freeze", 0, "")
+    choose("flip_average", gpu and config.flip and config.architecture == "compact", "it doubles the time to predict")
+    pixels = size[0] * size[1] / _USUAL**2
+    if gpu:
+        fits = 2 ** int(np.log2(max(2, machine.gpu_memory * 4 / pixels)))
+        choose("batch_size", min(32 if pixels <= 2.5 else 16, fits), f"fits {machine.gpu_memory:.0f} GiB")
+    else:
+        choose("batch_size", 16 if pixels < 0.5 else 8 if pixels <= 9 else 4, "small batches make more updates")
+    gentle = pretrained and not backbone.startswith(("resnet", "mobilenet", "efficientnet", "regnet"))
+    choose("learning_rate", 2e-4 if gentle else 1e-3, "usual for this kind of backbone under AdamW")
+    choose("precision", *(("bf16", "the hardware has it") if machine.bf16 else ("fp32", "the hardware lacks bf16")))
+
+    values["minutes"] = config.minutes
+    if config.minutes is None:
+        affordable = 200_000 if gpu else max(8_000, 16_000 / pixels)
+        epochs = int(np.clip(round(affordable / epoch_size(train, dataset.task, config)), 1, 50))
+        choose("epochs", epochs, f"about {affordable:,.0f} images or 50 passes; --minutes bounds by the clock")
+    else:
+        values["epochs"], reasons["minutes"] = None, "as you set it"
+    return Plan(**values, reasons=reasons)
