@@ -44,8 +44,7 @@ class Config(DataSettings, PixelSettings):
     batch_size: int | None = Field(None, ge=2, le=65536)
     learning_rate: float | None = Field(None, gt=0)
     weight_decay: float = Field(0.05, ge=0)
-    freeze: int | None = None
-    ema: float = 0
+    hard_negatives: bool | None = None
     rebalance: bool = True
     negatives_per_positive: float = Field(1, gt=0, le=1000)
     crop: int | None = Field(None, ge=0, le=4096)

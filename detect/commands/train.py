@@ -30,7 +30,7 @@ _FILES = ["run.json", "config.yaml", "history.csv", "validation.safetensors", "s
 _WEIGHTS = [f"{model}*.{kind}" for model in ("detector", "classifier") for kind in ("safetensors", "checkpoint")]
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 _MAY_CHANGE_ON_RESUME = ("device", "workers", "cuda_graph")
-_DETECTOR_ONLY = ("crop", "stride", "anchors", "proposals", "width")
+_DETECTOR_ONLY = ("crop", "hard_negatives", "stride", "anchors", "proposals", "width")
 
 
 def train(

@@ -1,10 +1,9 @@
 """A timm network as a list of feature maps."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import timm
-import torch
 from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
@@ -19,7 +18,7 @@ NO_WEIGHTS_ADVICE = (
 class Backbone(nn.Module):
     """`weights` is "pretrained", "none" or a file. Maps finer than `stride` are not returned."""
 
-    def __init__(self, name: str, channels: int, weights: str, stride: int, freeze: int = 0) -> None:
+    def __init__(self, name: str, channels: int, weights: str, stride: int) -> None:
         super().__init__()
         self.body: Any = _create(name, channels, weights)
         info = self.body.feature_info
@@ -28,18 +27,6 @@ class Backbone(nn.Module):
         self.levels = [level for reduction, level in last.items() if reduction >= min(stride, max(last))]
         self.channels: list[int] = [info.channels()[level] for level in self.levels]
         self.channels_last = str(getattr(self.body, "output_fmt", "")).endswith("NHWC")
-
-        names = [child.replace("_", ".") for child, _ in self.body.named_children()]
-        end = info.module_name()[last[freeze]].replace("_", ".") if freeze in last else None
-        self.frozen = list(self.body.children())[: names.index(end) + 1] if end in names else []
-        for module in self.frozen:
-            module.requires_grad_(False)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for module in self.frozen:
-            module.eval()
-        return self
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.body(images)
@@ -50,15 +37,13 @@ def _create(name: str, channels: int, weights: str) -> nn.Module:
     if ":" in name or not timm.is_model(name):
         raise UserError(f"--backbone {name}: timm has no such model. Try resnet18, resnet50 or convnext_tiny.")
     try:
-        # Built from the same random state whether or not a download happens.
-        with torch.random.fork_rng(devices=[]):
-            return timm.create_model(
-                name,
-                pretrained=weights != "none",
-                pretrained_cfg_overlay=_local_file(name, weights),
-                features_only=True,
-                in_chans=channels,
-            )
+        return timm.create_model(
+            name,
+            pretrained=weights != "none",
+            pretrained_cfg_overlay=_local_file(name, weights),
+            features_only=True,
+            in_chans=channels,
+        )
     except UserError:
         raise
     except Exception as error:  # the hub client, timm and torch each have their own

@@ -26,7 +26,7 @@ def build(model: str, description: Description, weights: str = "none") -> Networ
     normalize = Normalize(description.mean, description.std, each_image=config.normalize == "image")
 
     def backbone(stride: int, source: str = weights) -> Backbone:
-        return Backbone(plan.backbone, channels, source, stride, plan.freeze)
+        return Backbone(plan.backbone, channels, source, stride)
 
     whole = config.architecture == "torchvision" and holds_detector(weights)
     if model == "classifier":

@@ -47,15 +47,17 @@ class Augmentation:
 
 
 def window(
-    pixels: np.ndarray, boxes: np.ndarray, region: tuple[slice, slice], side: int, random: np.random.Generator
+    pixels: np.ndarray, boxes: np.ndarray, region: tuple[slice, slice], side: int, random: np.random.Generator, focus: tuple[float, float] | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A square part of the canvas: around one of the boxes, or anywhere on the image if there is none."""
+    """A square part of the canvas: around one of the boxes, else around `focus`, else anywhere on the image."""
     canvas = np.array(pixels.shape[1::-1])
     size = np.minimum(side, canvas)
     low, high = np.array([[region[1].start, region[0].start], [region[1].stop, region[0].stop]])
     if len(boxes):
         box = boxes[random.integers(len(boxes))]
-        centre = (box[:2] + box[2:4]) / 2 + random.uniform(-0.35, 0.35, 2) * size
+        focus = (box[:2] + box[2:4]) / 2
+    if focus is not None:
+        centre = focus + random.uniform(-0.35, 0.35, 2) * size
     else:
         centre = (low + high) / 2 + random.uniform(-0.5, 0.5, 2) * np.maximum(high - low - size / 2, 0)
     left, top = corner = np.clip(centre - size / 2, 0, canvas - size).astype(int)

@@ -1,9 +1,8 @@
 """One safetensors file with all that is needed to go on training."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -12,21 +11,9 @@ from torch import Tensor, nn
 
 from data_tools.errors import UserError
 from data_tools.files import atomic
+from detect.training.progress import Progress
 
 Weights = dict[str, Tensor]
-
-
-@dataclass
-class Progress:
-    step: int = 0
-    images_seen: int = 0
-    seconds: float = 0
-    step_seconds: float = 0  # without validation and checkpoints
-    best_score: float | None = None
-    stale_checks: int = 0
-    check_seconds: float = 0  # what the last validation and checkpoint took
-    finished: bool = False
-    history: list[dict[str, Any]] = field(default_factory=list)
 
 
 def snapshot(network: nn.Module) -> Weights:

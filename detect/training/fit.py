@@ -21,11 +21,13 @@ from data_tools.tables import write_table
 from detect.inference.scoring import CachedImages
 from detect.models.factory import Network, build
 from detect.run import Run
-from detect.training.checkpoint import Progress, read_progress
+from detect.training.checkpoint import read_progress
 from detect.training.cluster import Cluster
 from detect.training.loading import Samples, collate, fully_boxed
 from detect.training.module import Job, Training
 from detect.training.plan import Machine
+from detect.training.progress import Progress
+from detect.training.mining import mine
 from detect.training.sampling import Batches, epoch_size, make_pools
 from detect.training.validation import monitored_rows, validate
 
@@ -67,17 +69,23 @@ def fit(
     train = train[fully_boxed(source.dataset)[train]] if reference else train
     steps = math.ceil(epoch_size(images.iloc[train], description.task, config) / (plan.batch_size * cluster.size))
     pools = make_pools(images.iloc[train], description.task, config, model == "detector")
+    negatives = train[images["status"].to_numpy()[train] == "negative"]
     # On a few cores a loader process would only take time from the network.
     spare = min(14, machine.cores * cluster.hosts // cluster.size - 1) if gpu else machine.cores // 8
     workers = max(0, spare) if config.workers is None else config.workers
     loader = DataLoader(
         Samples(source, description, train, plan.crop if model == "detector" else 0),
-        batch_sampler=Batches(pools, steps, plan.batch_size, config.seed, progress.step, cluster.rank, cluster.size),
+        batch_sampler=Batches(pools, steps, plan.batch_size, config.seed, progress, frozenset(negatives.tolist()), cluster.rank, cluster.size),
         collate_fn=collate,
         num_workers=workers,
         pin_memory=gpu,
         generator=torch.Generator(),  # or starting it would draw from the network's random state
     )
+
+    def mine_negatives(images_seen: int) -> list[tuple[int, float, float]]:
+        # Looking costs a third of what training does, so this takes about a twentieth of the budget.
+        share = min(plan.crop or plan.size[0], plan.size[0]) * min(plan.crop or plan.size[1], plan.size[1]) / math.prod(plan.size)
+        return mine(network, source, negatives, int(0.7 * images_seen * share), cluster, precision)
 
     def on_saved(saved: Progress) -> None:
         write_history(run)
@@ -85,7 +93,7 @@ def fit(
         figures = "  ".join(f"{name} {value:.3f}" for name, value in row.items() if name.startswith(("train", "val")))
         say(f"{member}  epoch {row['epoch']}  {row['seconds']:.0f} s  {figures}{'  (best)' * row['best']}")
 
-    with progress_bar() as bar, _lightning(gpu):
+    with progress_bar() as bar, _lightning():
         task = bar.add_task(f"Training the {member}", total=1)
         job = Job(
             member,
@@ -96,6 +104,7 @@ def fit(
             gpu and config.cuda_graph and cluster.size == 1 and not reference,
             checkpoint_of(run, member),
             partial(validate, model, network, source, monitored_rows(images.iloc[val]), cluster, precision, config.monitor),
+            mine_negatives if plan.hard_negatives and model == "detector" else None,
             lambda spent: bar.update(task, completed=spent),
             on_saved,
         )
@@ -113,11 +122,10 @@ def fit(
 
 
 @contextmanager
-def _lightning(gpu: bool) -> Iterator[None]:
+def _lightning() -> Iterator[None]:
     """Lightning without its advice, and with one way of being interrupted."""
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    torch.backends.cudnn.benchmark = gpu
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
         try:

@@ -14,6 +14,7 @@ from detect.inference.scoring import CachedImages
 from detect.models.structures import Targets
 from detect.run import Description
 from detect.training.augmentation import Augmentation, window
+from detect.training.sampling import Draw
 
 
 def fully_boxed(dataset: Dataset) -> np.ndarray:
@@ -24,8 +25,6 @@ def fully_boxed(dataset: Dataset) -> np.ndarray:
 
 
 class Samples(torch.utils.data.Dataset):
-    """Indexed by (row, number of the draw); the draw seeds the augmentation."""
-
     def __init__(self, source: CachedImages, description: Description, rows: np.ndarray, crop: int) -> None:
         dataset, config, task = source.dataset, description.config, description.task
         self.source, self.task, self.crop, self.seed = source, task, crop, config.seed
@@ -38,15 +37,14 @@ class Samples(torch.utils.data.Dataset):
         self.most_boxes = max(1, int(np.diff(self.starts)[rows].max()))
         self.augment, self.augment_gently = Augmentation(config), Augmentation(config, gentle=task.has_boxes)
 
-    def __getitem__(self, key: tuple[int, int]) -> tuple[np.ndarray, ...]:
-        row, draw = key
-        random = np.random.default_rng([self.seed, draw, 2])
+    def __getitem__(self, draw: Draw) -> tuple[np.ndarray, ...]:
+        row, random = draw.row, np.random.default_rng([self.seed, draw.number, 2])
         pixels, placement, complete = self.source.read(row), self.source.placement(row), self.complete[row]
         boxes = self.boxes[self.starts[row] : self.starts[row + 1]].copy()
         boxes[:, :4] = placement.to_canvas(boxes[:, :4])
         had_boxes = len(boxes) > 0
         if self.crop and (complete or had_boxes):
-            pixels, boxes = window(pixels, boxes, placement.region, self.crop, random)
+            pixels, boxes = window(pixels, boxes, placement.region, self.crop, random, draw.focus)
         elif self.crop:  # the finding could be anywhere, so the whole image is shrunk to the window
             size = min(self.crop, pixels.shape[1]), min(self.crop, pixels.shape[0])
             pixels = np.atleast_3d(cv2.resize(pixels, size))

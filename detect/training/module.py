@@ -21,11 +21,14 @@ from detect.models.structures import Targets
 from detect.run import Description
 from detect.training import checkpoint
 from detect.training.cluster import Cluster
+from detect.training.progress import Progress
 from detect.training.step import GraphedStep, Step, make_optimizer, set_rate
 
 _MOST_CHECKS = 15  # in a budget of minutes
 _CHECK_COST = 0.08  # the share of such a budget that checks may take
 _LONGEST_UNSAVED = 600  # seconds
+_MINE_FROM, _MINE_UNTIL = 0.2, 0.7  # shares of the budget
+_PREFETCHED = 40  # steps whose batches a loader may already have drawn
 _LOOK_EVERY = 16  # steps between looks at the loss, each of which waits for the device
 
 
@@ -41,12 +44,13 @@ class Job:
     graphed: bool
     checkpoint: Path
     validate: Callable[[], tuple[float, dict[str, float]]]  # the score to raise, and the metrics
+    mine: Callable[[int], list[tuple[int, float, float]]] | None
     on_step: Callable[[float], None]
-    on_saved: Callable[[checkpoint.Progress], None]
+    on_saved: Callable[[Progress], None]
 
 
 class Training(LightningModule):
-    def __init__(self, network: Network, job: Job, progress: checkpoint.Progress) -> None:
+    def __init__(self, network: Network, job: Job, progress: Progress) -> None:
         super().__init__()
         self.network, self.job, self.progress = network, job, progress
         self.plan, self.config = job.description.plan, job.description.config
@@ -81,11 +85,6 @@ class Training(LightningModule):
     def training_step(self, batch: tuple[Tensor, Targets]) -> None:
         set_rate(self.optimizer, self._spent())
         self.losses += self.take_step(*batch)
-        if self.config.ema:
-            state = [v for v in self.network.state_dict().values() if v.is_floating_point()] if not hasattr(self, "live") else self.live
-            if not hasattr(self, "live"):
-                self.live, self.avg = state, [v.clone() for v in state]
-            torch._foreach_lerp_(self.avg, self.live, max(1 - self.config.ema, 9 / (10 + self.progress.step)))
 
     def on_train_batch_end(self, *_: object) -> None:
         progress, cluster = self.progress, self.job.cluster
@@ -128,17 +127,16 @@ class Training(LightningModule):
         if cluster.size > 1:  # batch norm statistics are each rank's own
             for buffer in self.network.buffers():
                 distributed.broadcast(buffer, 0)
-        if self.config.ema:
-            keep = [v.clone() for v in self.live]
-            torch._foreach_copy_(self.live, self.avg)
         weights = checkpoint.snapshot(self.network)
         if not all(value.sum().isfinite() for value in weights.values()):
             raise self._diverged()
         self.network.eval()
         score, metrics = self.job.validate()
+        validated = monotonic()
+        if self.job.mine and not progress.hard_from and _MINE_FROM <= self._spent() < _MINE_UNTIL:
+            progress.hard, progress.hard_from = self.job.mine(progress.images_seen), progress.step + _PREFETCHED
+        began += monotonic() - validated  # mining is no part of a check's usual cost
         self.network.train()
-        if self.config.ema:
-            torch._foreach_copy_(self.live, keep)
 
         if progress.best_score is None or score >= progress.best_score:  # of equals, the longer trained
             self.best, progress.best_score, progress.stale_checks = weights, score, 0

@@ -37,7 +37,7 @@ class Plan(Settings):
     proposals: int
     width: int
     backbone: str
-    freeze: int
+    hard_negatives: bool
     flip_average: bool
     batch_size: int
     learning_rate: float
@@ -121,7 +121,7 @@ def make_plan(dataset: Dataset, config: Config, machine: Machine) -> Plan:
     choose("proposals", int(np.clip(3 * crowd, 32 if gpu else 16, 1000)), f"images have up to about {crowd} boxes")
     choose("width", *((128, "a GPU affords wider heads") if gpu else (64, "light heads leave time for the backbone")))
 
-    window = _round(max(4 * large, _USUAL * (2 if gpu else 0.75)))
+    window = _round(max(4 * large, _USUAL * (1.5 if gpu else 0.75)))
     unboxed = (train["status"] == "positive").sum() > 0.1 * (train["status"] == "boxed").sum()
     if len(sides) and not unboxed and 2 * min(window, size[0]) * min(window, size[1]) <= size[0] * size[1]:
         crop = choose("crop", window, "findings are small, so the detector trains on windows around them")
@@ -131,15 +131,17 @@ def make_plan(dataset: Dataset, config: Config, machine: Machine) -> Plan:
         raise UserError(f"crop={crop} is too small. Use 64 or more, or 0 for whole images.")
 
     pretrained = config.weights != "none" and backbone not in SMALL_NETWORKS
-    photographic = slices == 1 and set(train["units"]) != {"hounsfield"} and train["channels"].max() <= 3
-    choose("freeze", 0, "")
-    choose("flip_average", gpu and config.flip and config.architecture == "compact", "it doubles the time to predict")
+    sparse = "windows seldom fall on the places that cause false alarms"
+    choose("hard_negatives", *((True, sparse) if crop else (False, "whole images already show every false alarm")))
+    mirror = config.flip and config.architecture == "compact" and (gpu or crop > 0)
+    choose("flip_average", mirror, "it halves the speed of prediction, and pays for small findings")
     pixels = size[0] * size[1] / _USUAL**2
     if gpu:
         fits = 2 ** int(np.log2(max(2, machine.gpu_memory * 4 / pixels)))
         choose("batch_size", min(32 if pixels <= 2.5 else 16, fits), f"fits {machine.gpu_memory:.0f} GiB")
     else:
-        choose("batch_size", 16 if pixels < 0.5 else 8 if pixels <= 9 else 4, "small batches make more updates")
+        step = (crop / _USUAL) ** 2 or pixels
+        choose("batch_size", 16 if step < 0.6 and pixels <= 4 else 8 if pixels <= 9 else 4, "small batches make more updates")
     gentle = pretrained and not backbone.startswith(("resnet", "mobilenet", "efficientnet", "regnet"))
     choose("learning_rate", 2e-4 if gentle else 1e-3, "usual for this kind of backbone under AdamW")
     choose("precision", *(("bf16", "the hardware has it") if machine.bf16 else ("fp32", "the hardware lacks bf16")))

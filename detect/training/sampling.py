@@ -1,13 +1,15 @@
 """Which images each training step sees: a pure function of the seed and the step, so a run can resume."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from data_tools.task import Task
 from detect.config import Config
+from detect.training.progress import Progress
 
 _BOXED_SHARE = 0.75  # the least part of a detector's positives that have boxes
 
@@ -45,15 +47,22 @@ def make_pools(images: pd.DataFrame, task: Task, config: Config, detector: bool)
     return pools
 
 
+class Draw(NamedTuple):
+    row: int
+    number: int  # seeds the augmentation
+    focus: tuple[float, float] | None = None  # where on the canvas a hard negative fooled the detector
+
+
 @dataclass(frozen=True)
 class Batches:
-    """An endless stream of batches of (row, number of the draw). Ranks share out each global batch."""
+    """An endless stream of batches. Ranks share out each global batch."""
 
     pools: list[tuple[np.ndarray, float]]
     steps_per_epoch: int
     batch_size: int
     seed: int
-    first_step: int = 0
+    progress: Progress = field(default_factory=Progress)  # where to begin, and the mined negatives
+    negatives: frozenset[int] = frozenset()
     rank: int = 0
     world_size: int = 1
 
@@ -71,10 +80,20 @@ class Batches:
             places.append((np.arange(count) + random.random(count)) / max(count, 1))
         return np.concatenate(rows)[np.argsort(np.concatenate(places), kind="stable")]
 
-    def __iter__(self) -> Iterator[list[tuple[int, int]]]:
-        number, step = divmod(self.first_step, self.steps_per_epoch)
+    def __iter__(self) -> Iterator[list[Draw]]:
+        step, rows = self.progress.step, np.empty(0, int)
         while True:
-            rows = self.epoch(number)
-            for start in range((step * self.world_size + self.rank) * self.batch_size, len(rows), self.batch_size * self.world_size):
-                yield [(int(rows[i]), number * len(rows) + i) for i in range(start, start + self.batch_size)]
-            number, step = number + 1, 0
+            number, within = divmod(step, self.steps_per_epoch)
+            rows = rows if within and len(rows) else self.epoch(number)
+            start = (within * self.world_size + self.rank) * self.batch_size
+            yield [self._draw(int(rows[i]), number * len(rows) + i, step) for i in range(start, start + self.batch_size)]
+            step += 1
+
+    def _draw(self, row: int, number: int, step: int) -> Draw:
+        """Once there are hard negatives, they take the place of half of the negatives."""
+        if self.progress.hard and step >= self.progress.hard_from and row in self.negatives:
+            choice = np.random.default_rng([self.seed, number, 3]).integers(2 * len(self.progress.hard))
+            if choice < len(self.progress.hard):
+                row, x, y = self.progress.hard[choice]
+                return Draw(row, number, (x, y))
+        return Draw(row, number)
