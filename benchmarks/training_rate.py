@@ -44,7 +44,10 @@ def torchvision_rate(run, device, seconds):
         pixels, targets = next(batches)
         images = to_input(pixels.to(device)).expand(-1, 3, -1, -1)
         truth = [
-            {"boxes": boxes[valid].to(device), "labels": torch.ones(int(valid.sum()), dtype=torch.long, device=device)}
+            {
+                "boxes": boxes[valid].to(device),
+                "labels": torch.ones(int(valid.sum()), dtype=torch.long, device=device),
+            }
             for boxes, valid in zip(targets.boxes, targets.valid, strict=True)
         ]
         with autocast(device, "bf16" if device == "cuda" else "fp32"):
@@ -94,7 +97,9 @@ def main():
             minutes=options.seconds / 60,
             set=settings,
         )
-        steady = run.history.iloc[-1][["images_seen", "step_seconds"]] - run.history.iloc[0][["images_seen", "step_seconds"]]
+        steady = (
+            run.history.iloc[-1][["images_seen", "step_seconds"]] - run.history.iloc[0][["images_seen", "step_seconds"]]
+        )
         show_rates(
             {
                 "detect": steady["images_seen"] / steady["step_seconds"],

@@ -40,7 +40,9 @@ class Inputs:
     splits: Path | None
 
     @classmethod
-    def find(cls, root: Path, labels: Sequence[Path], splits: Path | None, out: Path, settings: DataSettings) -> "Inputs":
+    def find(
+        cls, root: Path, labels: Sequence[Path], splits: Path | None, out: Path, settings: DataSettings
+    ) -> "Inputs":
         if not root.is_dir():
             raise UserError(f"{root} is not a folder. IMAGES is the folder that holds the images.")
         labels = list(labels)
@@ -90,7 +92,8 @@ def tabulate(
     notes: Notes,
 ) -> Built:
     images = _usable_images(scanned, inputs.root, settings, notes)
-    sources = sources or [read_class_folders(inputs.root, images["file"].unique().tolist())]
+    if all((source.rows["state"] == "unknown").all() for source in sources):  # none, or only patients and sites
+        sources = [*sources, read_class_folders(inputs.root, images["file"].unique().tolist(), sources)]
     parts = [attach_to_files(source, images, matcher).assign(source=str(source.path)) for source in sources]
     rows = pd.concat(parts, ignore_index=True)
 
@@ -140,7 +143,7 @@ def _usable_images(scanned: pd.DataFrame, root: Path, settings: DataSettings, no
         notes.add("unreadable files skipped" if row.is_image else "other files skipped", [row.file], row.problem)
     images = scanned[scanned["problem"] == ""]
     if settings.keep_size:
-        odd = (images[["width", "height"]] != settings.keep_size).any(axis=1)
+        odd = (images[["width", "height"]] != list(settings.keep_size)).any(axis=1)
         notes.add("images left out", images["file"][odd], "their size is not {}×{}".format(*settings.keep_size))
         images = images[~odd]
     if images.empty:
@@ -150,7 +153,13 @@ def _usable_images(scanned: pd.DataFrame, root: Path, settings: DataSettings, no
     images["image_id"] = images["file"].mask(images["frame"] >= 0, images["file"] + "#" + images["frame"].astype(str))
     columns = (images[name].tolist() for name in ("file", "frame", "series", "position"))
     places = [
-        place(file, None if frame < 0 else frame, series, None if position != position else position, settings.series)
+        place(
+            file,
+            None if frame < 0 else frame,
+            series,
+            None if position != position else position,
+            settings.series,
+        )
         for file, frame, series, position in zip(*columns, strict=True)
     ]
     images["series"], images["position"] = zip(*places, strict=True)

@@ -124,8 +124,7 @@ def locked(folder: Path) -> Iterator[None]:
 def refuse_overwrite(folder: Path, names: Sequence[str], advice: str = "") -> None:
     if present := [name for name in names if (folder / name).exists()]:
         raise UserError(
-            f"{folder} already holds results ({some(present, 3)}). "
-            f"Choose another --out, or add --overwrite{advice}."
+            f"{folder} already holds results ({some(present, 3)}). Choose another --out, or add --overwrite{advice}."
         )
 
 

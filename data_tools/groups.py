@@ -26,7 +26,7 @@ def assign_groups(images: pd.DataFrame, by_labels: pd.Series, pattern: str | Non
     # An image that the table leaves out takes the table's name for the patient in its header.
     both = pd.DataFrame({"header": images["patient"], "table": by_labels}).drop_duplicates()
     both = both[(both != "").all(axis=1)].drop_duplicates("header", keep=False)
-    by_header = images["patient"].map(both.set_index("header")["table"]).fillna(images["patient"])
+    by_header = images["patient"].map(both.set_index("header")["table"]).astype("string").fillna(images["patient"])
     return by_labels.mask(by_labels == "", by_header).astype(str)
 
 

@@ -109,8 +109,7 @@ def numbers(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
         if bad.any():
             row, column = divmod(int(bad.to_numpy().argmax()), cells.shape[1])
             raise UserError(
-                f"{path}, row {cells.index[row]}, column {cells.columns[column]}: "
-                f"'{cells.iloc[row, column]}' {why}"
+                f"{path}, row {cells.index[row]}, column {cells.columns[column]}: '{cells.iloc[row, column]}' {why}"
             )
 
     if (comma := flat.str.contains(",", regex=False)).any():

@@ -34,7 +34,8 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results 
 Only = Annotated[str | None, _option("detector|classifier", "Just one of the two models.")]
 Group = Annotated[str | None, _option("REGEX|image", "The patient: the first capture in the image's path.")]
 Threshold = Annotated[
-    str | None, _option("RULE", "Instead of the run's: youden, f1, sensitivity:0.95, specificity:0.95, or a score.")
+    str | None,
+    _option("RULE", "Instead of the run's: youden, f1, sensitivity:0.95, specificity:0.95, or a score."),
 ]
 
 
@@ -90,7 +91,9 @@ def train(
 def compare(
     out: Out,
     runs: Annotated[list[Path] | None, Argument(metavar="[RUN...]", help="Runs to score side by side.")] = None,
-    dataset: Annotated[Path | None, _option("DATASET", "Another dataset, or the run's own if moved.", "--dataset")] = None,
+    dataset: Annotated[
+        Path | None, _option("DATASET", "Another dataset, or the run's own if moved.", "--dataset")
+    ] = None,
     predictions: Annotated[list[str] | None, _option("NAME=FOLDER|COCO_JSON", "Another tool's predictions.")] = None,
     threshold: Threshold = None,
     subgroup: Annotated[list[str] | None, _option("COLUMN", "Also score by this column of the labels.")] = None,
@@ -141,7 +144,9 @@ def main() -> None:
         message = "Out of memory. Earlier results are intact. Close other programs, or use a smaller --size."
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "No space" in str(error)
-        message = f"The disk is full ({error}). Earlier results are intact. Make room, and repeat." if full else str(error)
+        message = (
+            f"The disk is full ({error}). Earlier results are intact. Make room, and repeat." if full else str(error)
+        )
     except SystemExit as stop:
         if stop.code == 130:
             print("Interrupted. Nothing saved is lost; `detect train` goes on with --resume.", file=sys.stderr)

@@ -55,13 +55,14 @@ class Run:
     description: Description
 
     @classmethod
-    def load(cls, path: str | Path, unfinished: bool = False) -> "Run":
+    def load(cls, path: str | Path, unfinished: bool = False, file: str = "run.json") -> "Run":
+        """An export is read the same way, from its own `file`."""
         path = Path(path)
-        values = read_description(path / "run.json", "run (make one with `detect train`)", FORMAT)
+        values = read_description(path / file, "run (make one with `detect train`)", FORMAT)
         try:
-            run = cls(path, Description(**values))
+            run = cls(path, Description(**{k: v for k, v in values.items() if k in Description.model_fields}))
         except ValidationError as error:
-            raise UserError(f"{path / 'run.json'} is damaged: {error}") from None
+            raise UserError(f"{path / file} is damaged: {error}") from None
         if run.description.operating is None and not unfinished:
             raise UserError(f"{path} has not finished training. Repeat its `detect train` with --resume.")
         return run
@@ -71,7 +72,7 @@ class Run:
         resolved = values["config"] | {k: v for k, v in values["plan"].items() if k in Config.model_fields}
         resolved |= {k: v for k, v in values["preprocessing"].items() if k in Config.model_fields}
         write_text(self.path / "config.yaml", yaml.safe_dump(resolved, sort_keys=False, default_flow_style=None))
-        write_json(self.path / "run.json", values | {"config": self.description.config.given()})
+        write_json(self.path / "run.json", values)
 
     def weights(self, member: str) -> Path:
         return self.path / f"{member}.safetensors"

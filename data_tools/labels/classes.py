@@ -52,7 +52,11 @@ def settle_classes(rows: pd.DataFrame, settings: DataSettings, notes: Notes) -> 
     if len(findings) == 1:
         rows.loc[rows["state"] == "positive", "class"] = findings[0]
 
-    has_any = has_boxes or len(findings) == 1 or bool((rows["state"] == "negative").any() or settings.unlabelled == "negative")
+    has_any = (
+        has_boxes
+        or len(findings) == 1
+        or bool((rows["state"] == "negative").any() or settings.unlabelled == "negative")
+    )
     if not has_any and len(findings) == 2 and settings.negative is None:
         raise UserError(
             f"Which of the classes {findings[0]} and {findings[1]} means no finding? "

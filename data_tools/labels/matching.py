@@ -64,7 +64,9 @@ class Matcher:
             numbers = self._ending(tuple(parts[0].rsplit("_", 1)))
         if len(numbers) > 1:
             last = name.replace("\\", "/").rpartition("/")[2]
-            spelled = [n for n in numbers if last in (file := self.files[n].rpartition("/")[2], EXTENSION.sub("", file))]
+            spelled = [
+                n for n in numbers if last in (file := self.files[n].rpartition("/")[2], EXTENSION.sub("", file))
+            ]
             if len(spelled) != 1:
                 candidates = some(self.files[number] for number in numbers)
                 raise UserError(f"The label for '{name}' fits several images: {candidates}. Give its whole path.")

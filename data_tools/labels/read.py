@@ -68,8 +68,11 @@ def _with_class_folders(masks: Source, matcher: Matcher) -> Source:
     return replace(masks, rows=rows)
 
 
-def read_class_folders(root: Path, files: Sequence[str]) -> Source:
+def read_class_folders(root: Path, files: Sequence[str], silent: Sequence[Source]) -> Source:
+    """`silent` are the given sources, none of which holds a label."""
     classes = [_class_folder(file) for file in files]
+    if silent and not any(map(is_health_word, set(classes))):  # then folders may well be patients
+        raise UserError(f"{silent[0].path}: no column holds a box or a class. Name one with --set columns.class=NAME.")
     if len(set(classes) - {""}) < 2:
         raise UserError(
             f"{root}: found no labels. Give --labels (a table, COCO, VOC, YOLO or masks), "

@@ -40,7 +40,7 @@ def make_rows(data: Any) -> pd.DataFrame:
     """Records or columns, completed with the defaults of COLUMNS."""
     rows = pd.DataFrame(data).reset_index(drop=True)
     for name, default in COLUMNS.items():
-        rows[name] = (rows[name].fillna(default) if name in rows else default)
+        rows[name] = rows[name].fillna(default) if name in rows else default
         rows[name] = rows[name].astype(type(default))
     return rows
 

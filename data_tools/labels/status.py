@@ -54,7 +54,7 @@ def settle_status(
     if settings.unlabelled == "negative" or absent_is_negative and settings.unlabelled is None:
         # An ill patient without a single box has the finding somewhere, so no slice can be cleared.
         negative = negative | silent & (~ill | patient_boxed)
-    elif settings.unlabelled is None and not negative.any() and (absent := ~among(finds | ~finds)).any():
+    elif settings.unlabelled is None and not negative.any() and (absent := ~among(finds | denies)).any():
         raise UserError(
             f"The labels list no negatives, and leave out {absent.sum():,} images "
             f"({some(images['image_id'][absent], 3)}). Add --unlabelled negative if these have no finding, "

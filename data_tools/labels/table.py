@@ -121,8 +121,7 @@ def _boxes(table: pd.DataFrame, names: dict[str, str], path: Path, settings: Dat
     drawn = values[~np.isnan(values[:, 0])]
     if not settings.relative_boxes and (drawn % 1).any() and drawn.max() <= 1.01:
         raise UserError(
-            f"{path}: no coordinate is above 1. If they are shares of the image's size, "
-            "add --set relative_boxes=true."
+            f"{path}: no coordinate is above 1. If they are shares of the image's size, add --set relative_boxes=true."
         )
     for side, low, high in [("width", "x1", "x2"), ("height", "y1", "y2")]:
         if name := names.get(f"stated_{side}") or (names.get(side) if layout == CORNERS else None):
@@ -178,8 +177,6 @@ def _states(
     named = settings.class_names or settings.negative and settings.negative.lower() not in _NO
     if not named and words.isin([*_YES, *_NO, ""]).all() and not (drawn & words.isin(_NO)).any():
         classes, present = nothing, present.mask(present == "", classes)
-    if not has_boxes and not {"class", "present"} & set(cells) and len(cells.columns) < 2:
-        raise UserError(f"{path}: no column holds a box or a class. Name one with --set columns.class=NAME.")
     flag = _yes_or_no(present, path)
     if (clash := drawn & (flag == 0)).any():
         raise UserError(f"{path}, row {clash.idxmax()}: it has a box, yet says that there is no finding.")

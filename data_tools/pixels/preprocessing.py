@@ -63,6 +63,19 @@ class Preprocessing(PixelSettings):
     def dtype(self) -> type[np.unsignedinteger]:
         return np.uint8 if self.units == ["8-bit"] else np.uint16
 
+    def describe(self) -> str:
+        if self.intensity == "window":
+            ranges = ("{} ({:g} to {:g} HU)".format(name, *window_bounds(name)) for name in self.windows)
+            return f"the CT window{'s' * (len(self.windows) > 1)} {', '.join(ranges)}"
+        if self.intensity == "fixed":
+            return "a fixed scale from {:g} to {:g}".format(*self.scale or ())
+        own = "each image's percentiles {:g} and {:g}".format(*self.percentiles)
+        choices = {
+            "minmax": "each image's minimum and maximum",
+            "display": f"the file's own window, or else {own}",
+        }
+        return choices.get(self.intensity, own)
+
     def placement(self, size: Size) -> Placement:
         return Placement.of(size, self.canvas, self.resize == "stretch")
 

@@ -41,11 +41,13 @@ def prepare(
             say(f"{out} is up to date: no image, label or setting has changed.")
             return dataset
 
+    from detect.report.audit import write_audit  # matplotlib is slow to load, and not needed above
+
     with output_folder(out, FILES, overwrite) as staging:
         built = build(inputs, out, settings)
         built.dataset.save(staging, signature)
         write_table(staging / "duplicates.csv", built.duplicates)
         write_table(staging / "notes.csv", built.notes)
-        #AUDIT
+        write_audit(staging / "report.html", built, settings)
     say(f"Look at {out / 'report.html'}. Next: detect train {out} --out run")
     return built.dataset

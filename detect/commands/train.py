@@ -54,7 +54,7 @@ def train(
     earlier = Run.load(out, unfinished=True) if resume and (out / "run.json").exists() else None
     carried = earlier.description.config.given() if earlier else data.settings
     options = {"only": only, "minutes": minutes, "epochs": epochs, "size": size, "backbone": backbone}
-    settings = make_config(carried, config, set, **options, seed=seed, folds=folds)
+    settings = _as_prepared(make_config(carried, config, set, **options, seed=seed, folds=folds), data)
 
     with join_cluster(settings.device) as cluster, ExitStack() as stack:
         machine = probe(settings.device)
@@ -70,6 +70,16 @@ def train(
                 run = _train_all(run, data, machine, cluster)
         say(f"{out} is trained. Next: detect compare {out} --out results")
     return run
+
+
+def _as_prepared(config: Config, dataset: Dataset) -> Config:
+    prepared = make_config(dataset.settings)
+    late = {
+        name: value for name, value in prepared if name in DataSettings.model_fields and value != getattr(config, name)
+    }
+    if late:
+        say(f"These settings act in `detect prepare`, and change nothing now: {some(late, 20)}.")
+    return config.model_copy(update=late)
 
 
 def _resumed(run: Run, dataset: Dataset, config: Config) -> Run:
@@ -123,16 +133,15 @@ def _begin(dataset: Dataset, out: Path, config: Config, machine: Machine, overwr
     earlier = [path.name for pattern in _WEIGHTS for path in out.glob(pattern)]
     if not overwrite and (earlier or not (out / "run.json").exists()):  # a run that saved nothing holds no result
         refuse_overwrite(out, earlier + _FILES, ", or --resume to go on")
-    prepared = make_config(dataset.settings)
-    late = [name for name in DataSettings.model_fields if getattr(config, name) != getattr(prepared, name)]
-    if late:
-        say(f"These settings act in `detect prepare`, and change nothing now: {some(late, 20)}.")
-        config = make_config({k: v for k, v in config.given().items() if k not in late}, None,
-                             {k: v for k, v in dataset.settings.items() if k in late})  # fmt: skip
-    models, fold = _models(dataset, config), _check_trainable(dataset, config)
+    models = _models(dataset, config)
+    _check_trainable(dataset, config)
     plan = make_plan(dataset, config, machine)
     shown = [name for name in plan.reasons if "detector" in models or name not in _DETECTOR_ONLY]
-    show_table(f"Plan for {machine.name}", ["setting", "value", "why"], [(n, getattr(plan, n), plan.reasons[n]) for n in shown])
+    show_table(
+        f"Plan for {machine.name}",
+        ["setting", "value", "why"],
+        [(n, getattr(plan, n), plan.reasons[n]) for n in shown],
+    )
 
     seen = dataset.images.iloc[dataset.rows("train", "val")]
     taught = seen if config.folds else seen[seen["split"] == "train"]
@@ -178,7 +187,16 @@ def _statistics(
 
 def _versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
-    for name in ("detect-findings", "torch", "torchvision", "timm", "pytorch-lightning", "albumentations", "pycocotools", "scikit-learn"):
+    for name in (
+        "detect-findings",
+        "torch",
+        "torchvision",
+        "timm",
+        "pytorch-lightning",
+        "albumentations",
+        "pycocotools",
+        "scikit-learn",
+    ):
         try:
             found[name] = version(name)
         except PackageNotFoundError:

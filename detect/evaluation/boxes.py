@@ -28,13 +28,20 @@ class BoxMatches:
     """
 
     def __init__(
-        self, images: pd.DataFrame, true: pd.DataFrame, found: pd.DataFrame, classes: list[str], loose: float = 0.5
+        self,
+        images: pd.DataFrame,
+        true: pd.DataFrame,
+        found: pd.DataFrame,
+        classes: list[str],
+        loose: float = 0.5,
     ) -> None:
         self.classes, self.counted = classes, images["status"].isin(["boxed", "negative"]).to_numpy()
         ids = pd.Index(images["image_id"])
 
         def on_counted(boxes: pd.DataFrame) -> pd.DataFrame:
-            boxes = boxes.assign(row=ids.get_indexer(boxes["image_id"]), kind=pd.Index(classes).get_indexer(boxes["class"]))
+            boxes = boxes.assign(
+                row=ids.get_indexer(boxes["image_id"]), kind=pd.Index(classes).get_indexer(boxes["class"])
+            )
             return boxes[np.append(self.counted, False)[boxes["row"]]].reset_index(drop=True)
 
         self.true = on_counted(true)
@@ -54,7 +61,9 @@ class BoxMatches:
             owners = resamples.units[self.true["row"][self.true["kind"] == kind]]
             boxes_of = np.bincount(owners, minlength=resamples.count)
             rankings = [Ranking(-rows, partner[rows] >= 0, units[rows], resamples.count) for partner in self.partner]
-            by_class.append(resamples.map(lambda w, r=rankings, n=boxes_of: np.stack([x.coco_precision(w, n @ w) for x in r])))  # type: ignore[misc]
+            by_class.append(
+                resamples.map(lambda w, r=rankings, n=boxes_of: np.stack([x.coco_precision(w, n @ w) for x in r]))
+            )  # type: ignore[misc]
         values = np.stack(by_class)
         mean = ratio(np.nansum(values, 0), (~np.isnan(values)).sum(0))
         result = {"ap": mean[:_LOOSE].mean(0), "ap50": mean[_AT_50], "ap_loose": mean[_LOOSE]}
@@ -71,7 +80,10 @@ class BoxMatches:
         images_of = np.bincount(resamples.units[self.counted], minlength=resamples.count)
         hits = resamples.map(lambda w: ranking.hits_within(w, FROC_RATES[:, None] * (images_of @ w)))
         shares = ratio(hits, self._true_count(resamples))
-        return {"froc": shares.mean(0), **{f"froc@{rate:g}": row for rate, row in zip(FROC_RATES, shares, strict=True)}}
+        return {
+            "froc": shares.mean(0),
+            **{f"froc@{rate:g}": row for rate, row in zip(FROC_RATES, shares, strict=True)},
+        }
 
     def at_threshold(self, resamples: Resamples, threshold: float) -> dict[str, np.ndarray]:
         shown = (self.found["score"] >= threshold).to_numpy()
@@ -86,7 +98,9 @@ class BoxMatches:
         size = np.searchsorted(list(SIZES.values()), np.sqrt(areas(self.true[CORNERS].to_numpy(float))), "right")
         for number, name in enumerate(SIZES):
             of_size = size == number
-            result[f"recall_{name}"] = ratio(self._true_count(resamples, of_size & recalled), self._true_count(resamples, of_size))
+            result[f"recall_{name}"] = ratio(
+                self._true_count(resamples, of_size & recalled), self._true_count(resamples, of_size)
+            )
         return result
 
     def on_finding(self, resamples: Resamples, threshold: float) -> np.ndarray:
@@ -120,7 +134,15 @@ def _match(true: pd.DataFrame, found: pd.DataFrame, overlaps: np.ndarray) -> np.
             "categories": [{"id": 1}],
             # Numbered from 1, because pycocotools takes id 0 for no match.
             "annotations": [
-                {"id": row + 1, "image_id": key, "category_id": 1, "bbox": box, "area": 1, "iscrowd": 0, "score": -row}
+                {
+                    "id": row + 1,
+                    "image_id": key,
+                    "category_id": 1,
+                    "bbox": box,
+                    "area": 1,
+                    "iscrowd": 0,
+                    "score": -row,
+                }
                 for row, key, box in zip(rows.tolist(), keys[rows].tolist(), boxes.tolist(), strict=True)
             ],
         }

@@ -60,12 +60,19 @@ class Point(Settings):
         centre, spread = inputs.mean(), inputs.std() or 1
         soft = np.where(positive, (positive.sum() + 1) / (positive.sum() + 2), 1 / ((~positive).sum() + 2))
         fitted = LogisticRegression(C=1e4).fit(
-            np.tile((inputs - centre) / spread, 2)[:, None], np.repeat([1, 0], len(soft)), np.append(soft, 1 - soft)
+            np.tile((inputs - centre) / spread, 2)[:, None],
+            np.repeat([1, 0], len(soft)),
+            np.append(soft, 1 - soft),
         )
         slope, middle = fitted.coef_[0, 0] / spread, fitted.intercept_[0]
         if slope <= 0:  # a useless model says the prevalence; calibration must not turn its ranking round
             slope, middle = 1e-6, _logit(soft.mean())
-        return cls(slope=slope, intercept=middle - slope * centre, bounded=bounded, threshold=rule.pick(scores, positive))
+        return cls(
+            slope=slope,
+            intercept=middle - slope * centre,
+            bounded=bounded,
+            threshold=rule.pick(scores, positive),
+        )
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,9 @@ class Evidence:
             matches = BoxMatches(images, dataset.boxes, predictions.boxes, task.findings)
             if matches.hit.any():
                 missed = len(matches.true) - matches.hit.sum()
-                arrays["box_threshold"] = np.array([Rule("f1").pick(matches.found["score"].to_numpy(), matches.hit, missed)])
+                arrays["box_threshold"] = np.array(
+                    [Rule("f1").pick(matches.found["score"].to_numpy(), matches.hit, missed)]
+                )
         return cls(arrays)
 
     def save(self, path: Path) -> None:

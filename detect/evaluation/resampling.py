@@ -54,7 +54,9 @@ class Resamples:
         return self.sums(np.zeros(len(self.units), int), 1, values)[0]
 
 
-def tally(bins: np.ndarray, units: np.ndarray, shape: tuple[int, int], values: np.ndarray | None = None) -> sparse.csr_array:
+def tally(
+    bins: np.ndarray, units: np.ndarray, shape: tuple[int, int], values: np.ndarray | None = None
+) -> sparse.csr_array:
     data = np.ones(len(bins)) if values is None else values.astype(float)
     return sparse.csr_array((data, (bins.astype(int), units)), shape=shape)
 
@@ -101,4 +103,8 @@ class Estimate:
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """Paired, since both were measured under the same weights."""
-        return Estimate(self.values - other.values, min(self.patients, other.patients), self.why_undefined or other.why_undefined)
+        return Estimate(
+            self.values - other.values,
+            min(self.patients, other.patients),
+            self.why_undefined or other.why_undefined,
+        )

@@ -50,6 +50,8 @@ class Rule:
         elif self.kind == "sensitivity":
             merit = np.where(hits >= self.value * positives - 1e-9, hits - alarms * (positives + 1), -np.inf)
         else:
-            merit = np.where(negatives - alarms >= self.value * negatives - 1e-9, hits * (negatives + 1) - alarms, -np.inf)
+            merit = np.where(
+                negatives - alarms >= self.value * negatives - 1e-9, hits * (negatives + 1) - alarms, -np.inf
+            )
         best = np.flatnonzero(merit == merit.max())
         return float(cuts[best[len(best) // 2]])

@@ -82,7 +82,9 @@ class CachedImages:
         return self.preprocessing.placement(tuple(self._sizes[row].tolist()))
 
 
-def score_rows(engine: Engine, source: CachedImages, rows: np.ndarray, task: Task | None = None, label: str = "") -> Predictions:
+def score_rows(
+    engine: Engine, source: CachedImages, rows: np.ndarray, task: Task | None = None, label: str = ""
+) -> Predictions:
     """Raw scores and boxes. `task` is the run's, where the dataset is another's; a `label` shows a progress bar."""
     task, size = task or source.dataset.task, engine.batch_size(source.preprocessing.canvas)
     starts: Iterable[int] = range(0, len(rows), size)
@@ -92,6 +94,10 @@ def score_rows(engine: Engine, source: CachedImages, rows: np.ndarray, task: Tas
         outputs = engine(np.stack([source.read(row) for row in batch]))
         batches.append(interpret(outputs, [source.placement(row) for row in batch], task))
     ids = source.dataset.images["image_id"].iloc[rows].tolist()
-    scores = {name: np.concatenate([batch.scores[name] for batch in batches]) for name in batches[0].scores} if batches else {}
+    scores = (
+        {name: np.concatenate([batch.scores[name] for batch in batches]) for name in batches[0].scores}
+        if batches
+        else {}
+    )
     boxes = [part for batch in batches for part in batch.boxes]
     return Predictions(pd.DataFrame({"image_id": ids, **scores}), box_table(ids, boxes, task))

@@ -56,7 +56,9 @@ def _fold_batch_norms(network: nn.Module) -> None:
         if isinstance(block, nn.Sequential):
             pairs = [(str(number), str(number + 1)) for number in range(len(block) - 1)]
         else:
-            is_resnet = type(block).__module__ == "timm.models.resnet" or hasattr(block, "layer1") and hasattr(block, "maxpool")
+            is_resnet = (
+                type(block).__module__ == "timm.models.resnet" or hasattr(block, "layer1") and hasattr(block, "maxpool")
+            )
             pairs = [(f"conv{number}", f"bn{number}") for number in (1, 2, 3)] if is_resnet else []
         for first, second in pairs:
             convolution, norm = getattr(block, first, None), getattr(block, second, None)

@@ -35,6 +35,7 @@ class TorchvisionRCNN(nn.Module):
         maps = self.fpn({str(level): found for level, found in enumerate(self.backbone(self.normalize(images)))})
         with full_precision(images):
             maps = {name: found.float() for name, found in maps.items()}
+            self.rpn.training = self.roi_heads.training = truth is not None  # their mode decides what they return
             batch = detection.image_list.ImageList(images, [tuple(images.shape[2:])] * len(images))
             proposals, first = self.rpn(batch, maps, truth)
             found, second = self.roi_heads(maps, proposals, batch.image_sizes, truth)

@@ -34,7 +34,9 @@ class Augmentation:
             steps.append(albumentations.RandomBrightnessContrast(config.contrast / 2, config.contrast, p=0.8))
         boxes = albumentations.BboxParams("pascal_voc", min_visibility=_VISIBLE, clip=True)
         self._plain = albumentations.Compose(steps)
-        self._boxed = albumentations.Compose(steps, boxes) if config.flip or len(steps) > bool(config.contrast) else None
+        self._boxed = (
+            albumentations.Compose(steps, boxes) if config.flip or len(steps) > bool(config.contrast) else None
+        )
 
     def __call__(self, pixels: np.ndarray, boxes: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Pixels are uint8 or floats in [0, 1]. Boxes are `[N, 5]`, with the class last."""
@@ -47,7 +49,12 @@ class Augmentation:
 
 
 def window(
-    pixels: np.ndarray, boxes: np.ndarray, region: tuple[slice, slice], side: int, random: np.random.Generator, focus: tuple[float, float] | None = None
+    pixels: np.ndarray,
+    boxes: np.ndarray,
+    region: tuple[slice, slice],
+    side: int,
+    random: np.random.Generator,
+    focus: tuple[float, float] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """A square part of the canvas: around one of the boxes, else around `focus`, else anywhere on the image."""
     canvas = np.array(pixels.shape[1::-1])

@@ -24,12 +24,12 @@ from detect.run import Run
 from detect.training.checkpoint import read_progress
 from detect.training.cluster import Cluster
 from detect.training.loading import Samples, collate, fully_boxed
+from detect.training.mining import mine
 from detect.training.module import Job, Training
 from detect.training.plan import Machine
 from detect.training.progress import Progress
-from detect.training.mining import mine
 from detect.training.sampling import Batches, epoch_size, make_pools
-from detect.training.validation import monitored_rows, validate
+from detect.training.validation import validate
 
 
 def checkpoint_of(run: Run, member: str) -> Path:
@@ -53,7 +53,14 @@ def write_history(run: Run) -> None:
 
 
 def fit(
-    run: Run, model: str, member: str, source: CachedImages, train: np.ndarray, val: np.ndarray, machine: Machine, cluster: Cluster
+    run: Run,
+    model: str,
+    member: str,
+    source: CachedImages,
+    train: np.ndarray,
+    val: np.ndarray,
+    machine: Machine,
+    cluster: Cluster,
 ) -> None:
     progress = cluster.first(partial(progress_of, run, member))
     if progress.finished:
@@ -75,7 +82,16 @@ def fit(
     workers = max(0, spare) if config.workers is None else config.workers
     loader = DataLoader(
         Samples(source, description, train, plan.crop if model == "detector" else 0),
-        batch_sampler=Batches(pools, steps, plan.batch_size, config.seed, progress, frozenset(negatives.tolist()), cluster.rank, cluster.size),
+        batch_sampler=Batches(
+            pools,
+            steps,
+            plan.batch_size,
+            config.seed,
+            progress,
+            frozenset(negatives.tolist()),
+            cluster.rank,
+            cluster.size,
+        ),
         collate_fn=collate,
         num_workers=workers,
         pin_memory=gpu,
@@ -84,8 +100,7 @@ def fit(
 
     def mine_negatives(images_seen: int) -> list[tuple[int, float, float]]:
         # Looking costs a third of what training does, so this takes about a twentieth of the budget.
-        share = min(plan.crop or plan.size[0], plan.size[0]) * min(plan.crop or plan.size[1], plan.size[1]) / math.prod(plan.size)
-        return mine(network, source, negatives, int(0.7 * images_seen * share), cluster, precision)
+        return mine(network, source, negatives, int(0.7 * images_seen * plan.window_share), cluster, precision)
 
     def on_saved(saved: Progress) -> None:
         write_history(run)
@@ -100,10 +115,11 @@ def fit(
             description,
             cluster,
             steps,
+            plan.window_share if model == "detector" else 1,
             precision,
             gpu and config.cuda_graph and cluster.size == 1 and not reference,
             checkpoint_of(run, member),
-            partial(validate, model, network, source, monitored_rows(images.iloc[val]), cluster, precision, config.monitor),
+            partial(validate, model, network, source, description, val, cluster, precision),
             mine_negatives if plan.hard_negatives and model == "detector" else None,
             lambda spent: bar.update(task, completed=spent),
             on_saved,

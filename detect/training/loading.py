@@ -25,7 +25,14 @@ def fully_boxed(dataset: Dataset) -> np.ndarray:
 
 
 class Samples(torch.utils.data.Dataset):
-    def __init__(self, source: CachedImages, description: Description, rows: np.ndarray, crop: int) -> None:
+    def __init__(
+        self,
+        source: CachedImages,
+        description: Description,
+        rows: np.ndarray,
+        crop: int,
+        augment: bool = True,
+    ) -> None:
         dataset, config, task = source.dataset, description.config, description.task
         self.source, self.task, self.crop, self.seed = source, task, crop, config.seed
         self.truth = task.truth(dataset.images).fillna(-1).to_numpy(np.float32)
@@ -35,7 +42,8 @@ class Samples(torch.utils.data.Dataset):
         self.boxes = np.column_stack([dataset.boxes[CORNERS].to_numpy(float), classes.to_numpy(float)])[order]
         self.starts = np.searchsorted(dataset.box_rows[order], np.arange(len(dataset.images) + 1))
         self.most_boxes = max(1, int(np.diff(self.starts)[rows].max()))
-        self.augment, self.augment_gently = Augmentation(config), Augmentation(config, gentle=task.has_boxes)
+        # By whether every finding of the image has a box.
+        self.augmentations = [Augmentation(config, gentle=task.has_boxes), Augmentation(config)] if augment else []
 
     def __getitem__(self, draw: Draw) -> tuple[np.ndarray, ...]:
         row, random = draw.row, np.random.default_rng([self.seed, draw.number, 2])
@@ -49,8 +57,8 @@ class Samples(torch.utils.data.Dataset):
             size = min(self.crop, pixels.shape[1]), min(self.crop, pixels.shape[0])
             pixels = np.atleast_3d(cv2.resize(pixels, size))
         pixels = np.ascontiguousarray(pixels) if pixels.dtype == np.uint8 else to_unit(pixels)
-        augment = self.augment if complete else self.augment_gently
-        pixels, boxes = augment(pixels, boxes, int(random.integers(2**31)))
+        if self.augmentations:
+            pixels, boxes = self.augmentations[int(complete)](pixels, boxes, int(random.integers(2**31)))
 
         truth = self.truth[row]
         if had_boxes:  # the label follows the boxes that are still in view

@@ -26,6 +26,7 @@ from detect.training.step import GraphedStep, Step, make_optimizer, set_rate
 
 _MOST_CHECKS = 15  # in a budget of minutes
 _CHECK_COST = 0.08  # the share of such a budget that checks may take
+_ONE_CHECK = 0.05  # and the most for one; a larger validation split is sampled
 _LONGEST_UNSAVED = 600  # seconds
 _MINE_FROM, _MINE_UNTIL = 0.2, 0.7  # shares of the budget
 _PREFETCHED = 40  # steps whose batches a loader may already have drawn
@@ -40,10 +41,11 @@ class Job:
     description: Description
     cluster: Cluster
     steps_per_epoch: int
+    image_share: float  # of a whole image, in one training sample
     precision: str
     graphed: bool
     checkpoint: Path
-    validate: Callable[[], tuple[float, dict[str, float]]]  # the score to raise, and the metrics
+    validate: Callable[[int | None], tuple[float, dict[str, float]]]  # on so many images: the score, and metrics
     mine: Callable[[int], list[tuple[int, float, float]]] | None
     on_step: Callable[[float], None]
     on_saved: Callable[[Progress], None]
@@ -73,7 +75,11 @@ class Training(LightningModule):
         """Every stretch between checkpoints starts from a known random state, resumed or not."""
         entropy = [self.config.seed, self.progress.step, self.job.cluster.rank]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
-        self.losses, self.steps, self.checked_at = torch.zeros((), device=self.device), 0, self.progress.seconds
+        self.losses, self.steps, self.checked_at = (
+            torch.zeros((), device=self.device),
+            0,
+            self.progress.seconds,
+        )
         self.stretch_began = monotonic()
 
     def _spent(self) -> float:
@@ -131,10 +137,17 @@ class Training(LightningModule):
         if not all(value.sum().isfinite() for value in weights.values()):
             raise self._diverged()
         self.network.eval()
-        score, metrics = self.job.validate()
+        if self.plan.minutes and not progress.monitored:
+            # Scoring is about three times as fast as training. The number stays, so that checks compare.
+            rate = 3 * progress.images_seen * self.job.image_share / progress.seconds
+            progress.monitored = max(1, int(rate * 60 * self.plan.minutes * _ONE_CHECK))
+        score, metrics = self.job.validate(progress.monitored)
         validated = monotonic()
         if self.job.mine and not progress.hard_from and _MINE_FROM <= self._spent() < _MINE_UNTIL:
-            progress.hard, progress.hard_from = self.job.mine(progress.images_seen), progress.step + _PREFETCHED
+            progress.hard, progress.hard_from = (
+                self.job.mine(progress.images_seen),
+                progress.step + _PREFETCHED,
+            )
         began += monotonic() - validated  # mining is no part of a check's usual cost
         self.network.train()
 

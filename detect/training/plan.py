@@ -1,5 +1,7 @@
 """Choosing what the user left open, from the training split and the machine. Needs no torch."""
 
+import math
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -46,6 +48,11 @@ class Plan(Settings):
     epochs: int | None
     reasons: dict[str, str]
 
+    @property
+    def window_share(self) -> float:
+        """The part of an image that the detector trains on at once."""
+        return math.prod(min(self.crop or side, side) / side for side in self.size)
+
 
 def _round(value: float, step: int = 32) -> int:
     return max(2 * step, step * round(value / step))
@@ -81,6 +88,16 @@ def choose_size(dataset: Dataset, gpu: bool) -> tuple[Size, str]:
     return (_round(side * shape[0]), _round(side * shape[1])), reason
 
 
+def _learning_rate(backbone: str, config: Config) -> float:
+    if config.architecture == "torchvision":
+        return 2e-4  # its heads have no normalisation
+    if config.weights == "none" or backbone in SMALL_NETWORKS:
+        return 1e-3
+    if re.fullmatch(r"resnet\d+(\.a1_in1k)?", backbone):
+        return 2e-3  # timm's default ResNet weights are large, and move slowly
+    return 4e-4 if backbone.startswith(("resnet", "mobilenet", "efficientnet", "regnet")) else 2e-4
+
+
 def make_plan(dataset: Dataset, config: Config, machine: Machine) -> Plan:
     gpu, rows = machine.device == "cuda", _training_rows(dataset)
     train, values, reasons = dataset.images.iloc[rows], {}, {}
@@ -107,7 +124,7 @@ def make_plan(dataset: Dataset, config: Config, machine: Machine) -> Plan:
             r"for the series and the slice number, such as --set 'series=(\d+)_(\d+)'."
         )
     stacked = ordered and (dataset.neighbours[rows, 0] != dataset.neighbours[rows, 2]).mean() >= 0.8
-    slices = choose("slices", *((3, "slices have neighbours") if stacked else (1, "the images are not ordered slices")))
+    choose("slices", *((3, "slices have neighbours") if stacked else (1, "the images are not ordered slices")))
 
     sides = box_sides(dataset, size, config.resize == "stretch", rows)
     small, large = np.quantile(sides, [0.05, 0.95]) if len(sides) else (32, 128)
@@ -115,11 +132,21 @@ def make_plan(dataset: Dataset, config: Config, machine: Machine) -> Plan:
     anchors = np.geomspace(low, max(large, 3 * low), 4).round().tolist()
     choose("anchors", anchors, f"nine boxes in ten are between {small:.0f} and {large:.0f} px")
     fine = len(sides) > 0 and np.quantile(sides, 0.25) < 12
-    choose("stride", *((4, "a quarter of the boxes are under 12 px") if fine else (8, "most boxes are over 12 px")))
+    choose(
+        "stride",
+        *((4, "a quarter of the boxes are under 12 px") if fine else (8, "most boxes are over 12 px")),
+    )
     counts = np.bincount(dataset.box_rows, minlength=len(dataset.images))[rows]
     crowd = int(np.quantile(counts[counts > 0], 0.99)) if counts.any() else 1
-    choose("proposals", int(np.clip(3 * crowd, 32 if gpu else 16, 1000)), f"images have up to about {crowd} boxes")
-    choose("width", *((128, "a GPU affords wider heads") if gpu else (64, "light heads leave time for the backbone")))
+    choose(
+        "proposals",
+        int(np.clip(3 * crowd, 32 if gpu else 16, 1000)),
+        f"99% of boxed images have {crowd} or fewer",
+    )
+    choose(
+        "width",
+        *((128, "a GPU affords wider heads") if gpu else (64, "light heads leave time for the backbone")),
+    )
 
     window = _round(max(4 * large, _USUAL * (1.5 if gpu else 0.75)))
     unboxed = (train["status"] == "positive").sum() > 0.1 * (train["status"] == "boxed").sum()
@@ -130,21 +157,29 @@ def make_plan(dataset: Dataset, config: Config, machine: Machine) -> Plan:
     if 0 < crop < 64:
         raise UserError(f"crop={crop} is too small. Use 64 or more, or 0 for whole images.")
 
-    pretrained = config.weights != "none" and backbone not in SMALL_NETWORKS
     sparse = "windows seldom fall on the places that cause false alarms"
-    choose("hard_negatives", *((True, sparse) if crop else (False, "whole images already show every false alarm")))
+    choose(
+        "hard_negatives",
+        *((True, sparse) if crop else (False, "whole images already show every false alarm")),
+    )
     mirror = config.flip and config.architecture == "compact" and (gpu or crop > 0)
     choose("flip_average", mirror, "it halves the speed of prediction, and pays for small findings")
     pixels = size[0] * size[1] / _USUAL**2
     if gpu:
         fits = 2 ** int(np.log2(max(2, machine.gpu_memory * 4 / pixels)))
-        choose("batch_size", min(32 if pixels <= 2.5 else 16, fits), f"fits {machine.gpu_memory:.0f} GiB")
+        choose("batch_size", min(32, fits), f"fits {machine.gpu_memory:.0f} GiB")
     else:
         step = (crop / _USUAL) ** 2 or pixels
-        choose("batch_size", 16 if step < 0.6 and pixels <= 4 else 8 if pixels <= 9 else 4, "small batches make more updates")
-    gentle = pretrained and not backbone.startswith(("resnet", "mobilenet", "efficientnet", "regnet"))
-    choose("learning_rate", 2e-4 if gentle else 1e-3, "usual for this kind of backbone under AdamW")
-    choose("precision", *(("bf16", "the hardware has it") if machine.bf16 else ("fp32", "the hardware lacks bf16")))
+        choose(
+            "batch_size",
+            16 if step < 0.6 and pixels <= 4 else 8 if pixels <= 9 else 4,
+            "small batches make more updates",
+        )
+    choose("learning_rate", _learning_rate(backbone, config), "usual for this kind of backbone under AdamW")
+    choose(
+        "precision",
+        *(("bf16", "the hardware has it") if machine.bf16 else ("fp32", "the hardware lacks bf16")),
+    )
 
     values["minutes"] = config.minutes
     if config.minutes is None:

@@ -15,5 +15,6 @@ class Progress:
     check_seconds: float = 0  # what the last validation and checkpoint took
     hard: list[tuple[int, float, float]] = field(default_factory=list)  # mined negatives: row, x, y
     hard_from: int = 0  # the step from which they are drawn
+    monitored: int | None = None  # validation images that the clock allows a check
     finished: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)

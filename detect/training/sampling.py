@@ -16,7 +16,10 @@ _BOXED_SHARE = 0.75  # the least part of a detector's positives that have boxes
 
 def epoch_size(images: pd.DataFrame, task: Task, config: Config) -> int:
     """Every positive once with its share of negatives, and never more than the labelled images."""
-    labelled, positives = (images["status"] != "unknown").sum(), images["status"].isin(["boxed", "positive"]).sum()
+    labelled, positives = (
+        (images["status"] != "unknown").sum(),
+        images["status"].isin(["boxed", "positive"]).sum(),
+    )
     if task.softmax or not config.rebalance:
         return max(1, int(labelled))
     return max(1, int(min(labelled, round(positives * (1 + config.negatives_per_positive)))))
@@ -86,7 +89,9 @@ class Batches:
             number, within = divmod(step, self.steps_per_epoch)
             rows = rows if within and len(rows) else self.epoch(number)
             start = (within * self.world_size + self.rank) * self.batch_size
-            yield [self._draw(int(rows[i]), number * len(rows) + i, step) for i in range(start, start + self.batch_size)]
+            yield [
+                self._draw(int(rows[i]), number * len(rows) + i, step) for i in range(start, start + self.batch_size)
+            ]
             step += 1
 
     def _draw(self, row: int, number: int, step: int) -> Draw:

@@ -8,25 +8,35 @@ from torch import Tensor
 
 from detect.machine import autocast
 from detect.models.factory import Network
+from detect.models.faster_rcnn.model import FasterRCNN
 from detect.models.layers import to_input
 from detect.models.structures import Targets
 
-_HEAD_RATE = 1e-3  # new layers need this even where the backbone wants less
+_HEAD_RATE, _MOST_FACTOR = (
+    1e-3,
+    5,
+)  # the compact detector's new layers learn faster than a gently tuned backbone
 _WARM_UP = 0.05  # of the budget
 _STEPS_BEFORE_CAPTURE = 3
 
 
 def make_optimizer(network: Network, rate: float, weight_decay: float) -> torch.optim.Optimizer:
     device = next(network.parameters()).device
+    head_factor = min(max(1, _HEAD_RATE / rate), _MOST_FACTOR) if isinstance(network, FasterRCNN) else 1
     groups: dict[tuple[float, float], list[Tensor]] = {}
     for name, parameter in network.named_parameters():
         if parameter.requires_grad:
-            peak = rate if name.startswith("backbone.") or rate < 1e-4 else max(rate, _HEAD_RATE)
+            peak = rate * head_factor if not name.startswith("backbone.") else rate
             groups.setdefault((peak, weight_decay if parameter.ndim > 1 else 0), []).append(parameter)
     # The rate is a tensor, so that a captured graph sees it change.
     return torch.optim.AdamW(
         [
-            {"params": parameters, "peak": peak, "lr": torch.tensor(peak, device=device), "weight_decay": decay}
+            {
+                "params": parameters,
+                "peak": peak,
+                "lr": torch.tensor(peak, device=device),
+                "weight_decay": decay,
+            }
             for (peak, decay), parameters in groups.items()
         ],
         fused=True,

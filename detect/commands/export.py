@@ -1,0 +1,35 @@
+"""`detect export`."""
+
+import shutil
+from pathlib import Path
+
+from data_tools.console import say
+from data_tools.files import output_folder, write_json
+from detect.extras import require_extra
+from detect.inference.export import interface, write_onnx
+from detect.inference.onnx_engine import EXPORT_FILE
+from detect.inference.quantize import quantize_where_accurate
+from detect.run import Run
+
+_FILES = [EXPORT_FILE, "detector.onnx", "classifier.onnx", "validation.safetensors"]
+
+
+def export(run: str | Path, out: str | Path, *, int8: bool = False, overwrite: bool = False) -> Path:
+    """Write a run's models as ONNX, with all that is needed to feed them and to read their outputs."""
+    require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
+    trained, out = Run.load(run), Path(out)
+    dataset = trained.dataset() if int8 else None
+    with output_folder(out, _FILES, overwrite) as staging:
+        for model in trained.description.models:
+            write_onnx(trained, model, staging / f"{model}.onnx")
+        shutil.copy(trained.path / "validation.safetensors", staging)
+        operating, trials = trained.operating(), {}
+        if dataset is not None:
+            operating, trials = quantize_where_accurate(trained, dataset, staging)
+        description = trained.description.model_copy(update={"operating": operating, "dataset": []})
+        write_json(
+            staging / EXPORT_FILE,
+            {**description.model_dump(mode="json"), "onnx": interface(description), "int8": trials},
+        )
+    say(f"Exported to {out}. `detect predict {out} ...` runs it with onnxruntime.")
+    return out

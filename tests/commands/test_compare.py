@@ -1,0 +1,191 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import TINY, blobs
+
+import detect
+from data_tools.errors import UserError
+
+FEW = {"resamples": 50}
+
+
+def by_name(metrics):
+    return metrics.set_index(["model", "level", "metric"])["value"]
+
+
+def test_the_files_follow_the_contract(study):
+    metrics = pd.read_csv(study / "results/metrics.csv")
+    assert list(metrics)[:6] == ["model", "level", "metric", "value", "low", "high"]
+    assert (set(metrics["model"]), set(metrics["level"])) == (
+        {"detector", "classifier", "fused"},
+        {"box", "image", "patient"},
+    )
+    assert metrics["note"][metrics["value"].isna()].notna().all()
+    images, boxes = (pd.read_csv(study / f"results/predictions/test/{name}.csv") for name in ("images", "boxes"))
+    assert list(images) == [
+        "image_id",
+        *(f"{m}_{k}" for m in ("detector", "classifier", "fused") for k in ("score", "probability", "positive")),
+    ]
+    assert (
+        images["detector_score"] == images["image_id"].map(boxes.groupby("image_id")["score"].max()).fillna(0)
+    ).all()
+    subgroups = pd.read_csv(study / "results/subgroups.csv").query(
+        "model == 'detector' and level == 'image' and metric == 'tp'"
+    )
+    assert (subgroups["subgroup"].tolist(), subgroups["value"].sum()) == (
+        ["A", "B"],
+        by_name(metrics)["detector", "image", "tp"],
+    )
+    baseline = by_name(pd.read_csv(study / "results/baseline.csv"))["always positive", "image"]
+    assert (baseline["sensitivity"], baseline["auroc"]) == (1, 0.5)
+
+
+def test_the_report_in_a_browser(study, browser):
+    def read(page):
+        page.click("summary")
+        return page.inner_text("#verdict"), page.inner_text("body"), page.locator("img").count()
+
+    verdict, text, pictures = browser(study / "results/report.html", read)
+    assert "no clear difference" in verdict
+    assert all(
+        words in text for words in ("Brier score", "always positive", "FROC", "resamples of patients", "site: A")
+    )
+    assert pictures >= len(list((study / "results/figures").glob("*.svg"))) >= 11
+    assert "No patient is in two splits" in browser(study / "data/report.html", lambda page: page.inner_text("body"))
+
+
+def test_saved_predictions_and_coco_results_score_as_the_run_does(study, tmp_path):
+    saved = study / "results/predictions"
+    boxes = pd.concat(pd.read_csv(saved / split / "boxes.csv") for split in ("val", "test"))
+    results = [
+        {
+            "image_id": b.image_id[:-4],
+            "category_id": 1,
+            "bbox": [b.x1, b.y1, b.x2 - b.x1, b.y2 - b.y1],
+            "score": b.score,
+        }
+        for b in boxes.itertuples()
+    ]
+    (tmp_path / "coco.json").write_text(json.dumps(results))
+    given = [f"again={saved}", f"coco={tmp_path / 'coco.json'}"]
+    metrics = detect.compare(out=tmp_path / "out", dataset=study / "data", predictions=given, set=FEW).metrics
+    values, expected = by_name(metrics), by_name(pd.read_csv(study / "results/metrics.csv"))
+    for name in ("again/detector", "again/classifier", "again/fused", "coco/detector"):
+        pd.testing.assert_series_equal(values[name], expected[name.partition("/")[2]], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [(lambda t: t[1:], "missing 1 images"), (lambda t: t.assign(detector_score=np.nan), "value is missing")],
+)
+def test_a_missing_score_is_an_error(study, tmp_path, damage, message):
+    path = shutil.copytree(study / "results/predictions", tmp_path / "theirs") / "test/images.csv"
+    damage(pd.read_csv(path)).to_csv(path, index=False)
+    with pytest.raises(UserError, match=message):
+        detect.compare(out=tmp_path / "out", dataset=study / "data", predictions={"x": tmp_path / "theirs"})
+
+
+def test_test_labels_change_no_threshold_calibration_or_fusion(study, tmp_path):
+    images = detect.Dataset.load(study / "data").images
+    labels = pd.read_csv(study / "labels.csv").assign(split=images["split"])
+    test, columns = labels["split"] == "test", ["class", "x", "y", "width", "height"]
+    labels.loc[test, columns] = labels.loc[test, columns].shift(1)
+    labels.to_csv(tmp_path / "labels.csv", index=False)
+    detect.prepare(
+        study / "images", tmp_path / "data", labels=tmp_path / "labels.csv", set={"fractions": (0.9, 0.1, 0)}
+    )
+    first, second = (
+        detect.compare(
+            out=tmp_path / name,
+            dataset=data / "data",
+            predictions={"x": study / "results/predictions"},
+            set=FEW,
+        )
+        for name, data in [("a", study), ("b", tmp_path)]
+    )
+    assert first.sources[0].operating == second.sources[0].operating
+    assert first.measured[0].predictions.images.equals(second.measured[0].predictions.images)
+    assert not first.metrics.equals(second.metrics)
+    runs = [
+        detect.train(data / "data", tmp_path / f"run{n}", epochs=1, set=TINY)
+        for n, data in enumerate([study, tmp_path])
+    ]
+    assert runs[0].description.operating == runs[1].description.operating
+
+
+def test_external_validation_freezes_thresholds_and_refuses_seen_images(study, tmp_path):
+    folder = blobs(tmp_path, patients=6, seed=5)
+    detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
+    found = detect.compare(study / "run", folder / "out", dataset=folder / "data", set=FEW)
+    assert len(found.measured[0].predictions.images) == 24
+    assert found.sources[0].operating == detect.Run.load(study / "run").description.operating
+    assert "too few patients" in found.verdict
+    seen = detect.Dataset.load(study / "data").images.query("split == 'val'")["image_id"].iloc[0]
+    shutil.copy(study / "images" / seen, folder / "images/p00_0.png")
+    detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv", overwrite=True)
+    with pytest.raises(UserError, match="trained or validated on: p00_0.png"):
+        detect.compare(study / "run", folder / "again", dataset=folder / "data")
+
+
+def test_a_dataset_changed_since_training_is_refused(tmp_path):
+    folder = blobs(tmp_path, patients=12)
+    detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
+    detect.train(folder / "data", folder / "run", epochs=1, only="classifier", set=TINY)
+    detect.prepare(
+        folder / "images", folder / "data", labels=folder / "labels.csv", set=["split_seed=1"], overwrite=True
+    )
+    with pytest.raises(UserError, match="has changed since"):
+        detect.compare(folder / "run", folder / "out")
+
+
+def test_runs_of_several_seeds_are_pooled(study, tmp_path):
+    runs = [detect.train(study / "data", tmp_path / f"s{seed}", epochs=1, seed=seed, set=TINY).path for seed in (1, 2)]
+    found = detect.compare(runs, tmp_path / "out", threshold="sensitivity:0.9", set=FEW)
+    auroc = by_name(found.metrics)[:, "image", "auroc"]
+    assert auroc["pooled/detector"] == pytest.approx((auroc["s1/detector"] + auroc["s2/detector"]) / 2)
+    assert found.verdict.startswith("Over runs of 2 seeds")
+    assert "s1/detector minus s2/detector" in set(found.differences["model"])
+
+
+def test_cross_validation_keeps_test_outside_and_predicts_with_all_folds(study, tmp_path):
+    run = detect.train(study / "data", tmp_path / "run", epochs=1, folds=3, set=TINY)
+    images = run.dataset().images.assign(fold=run.fold_of_rows())
+    assert ((images["fold"] < 0) == (images["split"] == "test")).all()
+    assert images.groupby("group")["fold"].nunique().max() == 1
+    assert set(images["fold"][images["status"] == "boxed"]) == {-1, 0, 1, 2}
+    found = detect.compare(run.path, tmp_path / "out", set=FEW)
+    counts = by_name(found.out_of_fold)["classifier", "image"][["tp", "fp", "fn", "tn"]]
+    assert counts.sum() == (images["split"] != "test").sum()
+    first = found.measured[0].predictions.images.iloc[0]
+    (result,) = detect.load(run.path).predict(study / "images" / first["image_id"])
+    assert result.decision("fused").score == pytest.approx(first["fused_score"], abs=1e-4)
+    with pytest.raises(UserError, match="--folds 40 needs at least"):
+        detect.train(study / "data", tmp_path / "many", folds=40)
+
+
+def test_several_classes_with_names_that_look_like_code(tmp_path, browser):
+    names = ("<script>alert(1)</script>", "=1+$x^$")
+    folder = blobs(tmp_path, patients=24, classes=names)
+    table = pd.read_csv(folder / "labels.csv").assign(patient_id=lambda t: "../../" + t["patient_id"])
+    table.loc[1, "image"] = (
+        (folder / "images/p00_1.png").rename(folder / "images/=<img src=x onerror=alert(1)>#?.png").name
+    )
+    table.to_csv(folder / "labels.csv", index=False)
+    detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
+    assert set(detect.Dataset.load(folder / "data").boxes["class"]) == set(names)
+    detect.train(folder / "data", folder / "run", epochs=1, set=TINY)
+    found = detect.compare(folder / "run", folder / "out", set=FEW)
+    assert {"auroc", "macro_auroc", *(f"{m}:{name}" for name in names for m in ("auroc", "ap50"))} <= set(
+        found.metrics["metric"]
+    )
+    detect.predict(folder / "run", folder / "images", folder / "new", threshold=0.001)
+    for path in folder.glob("*/**/*.csv"):
+        assert not pd.read_csv(path, dtype=str, header=None).stack().str.match("[=+@]").any()
+    for page in ("data/report.html", "out/report.html"):
+        assert names[0] in browser(folder / page, lambda page: page.text_content("body"))
+    assert "=<img src=x" in browser(
+        folder / "new/index.html", lambda page: (page.click("#more"), page.inner_text("body"))[1]
+    )

@@ -1,0 +1,71 @@
+import os
+import shutil
+
+import pytest
+from helpers import TINY, blobs
+from hypothesis import HealthCheck, settings
+
+import detect
+from data_tools.phantom import draw_phantom
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("EXAMPLES", 40)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory):
+    """A folder with images/, labels.csv, a dataset `data`, a run `run` and its `results`. Not to be changed."""
+    folder = blobs(tmp_path_factory.mktemp("study"), patients=48)
+    detect.prepare(
+        folder / "images", folder / "data", labels=folder / "labels.csv", set={"fractions": (0.45, 0.2, 0.35)}
+    )
+    detect.train(
+        folder / "data",
+        folder / "run",
+        epochs=25,
+        set=TINY | {"learning_rate": 0.01, "batch_size": 8, "patience": 25},
+    )
+    detect.compare(folder / "run", folder / "results", subgroup="site", set={"resamples": 200})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ct_study(tmp_path_factory):
+    """The same for the DICOM phantom, with a 2.5D run that is barely trained."""
+    folder = tmp_path_factory.mktemp("ct")
+    draw_phantom(folder / "phantom", patients=16, slices=6, size=64)
+    detect.prepare(folder / "phantom", folder / "data", config="rsna-cspine")
+    detect.train(folder / "data", folder / "run", epochs=2, set=TINY)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def browser():
+    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if not path:
+        pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    def visit(file, actions):
+        """Returns what `actions` does with the page, which must load nothing from afar and raise no error."""
+        with sync_playwright() as driver:
+            chromium = driver.chromium.launch(executable_path=path, args=["--disable-quic"])
+            page, faults = chromium.new_page(), []
+            page.on("pageerror", lambda error: faults.append(error))
+            page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+            page.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
+            page.goto(file.as_uri())
+            result = actions(page)
+            page.wait_for_function("[...document.images].every(image => image.complete && image.naturalWidth > 0)")
+            chromium.close()
+        assert not faults
+        return result
+
+    return visit

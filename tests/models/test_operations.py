@@ -1,0 +1,71 @@
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision import ops
+
+from detect.models.faster_rcnn.anchors import anchors_at, match
+from detect.models.faster_rcnn.boxes import giou, overlap_matrix, survivors
+from detect.models.faster_rcnn.roi_head import roi_align
+from detect.models.faster_rcnn.selection import OVERLAP, fuse, select
+from detect.models.structures import Detections
+
+SEEDS = st.integers(0, 9999)
+
+
+def random_boxes(seed, count, width=96, height=64):
+    torch.manual_seed(seed)
+    points = (torch.rand(2, count, 2, 2) * torch.tensor([width - 1, height - 1])).sort(2).values
+    return points.flatten(2) + torch.tensor([0, 0, 1, 1])
+
+
+@given(SEEDS)
+def test_roi_align_equals_torchvisions(seed):
+    boxes, features = random_boxes(seed, 9), torch.randn(2, 5, 8, 12)
+    expected = ops.roi_align(features, list(boxes), 7, 1 / 8, sampling_ratio=2, aligned=True)
+    torch.testing.assert_close(
+        roi_align(features, boxes, 8).flatten(0, 1).permute(0, 3, 1, 2), expected, atol=2e-5, rtol=0
+    )
+
+
+@given(SEEDS)
+def test_overlaps_equal_torchvisions(seed):
+    a, b = random_boxes(seed, 12)
+    torch.testing.assert_close(overlap_matrix(a[None], b[None])[0], ops.box_iou(a, b))
+    torch.testing.assert_close(giou(a[:, None], b[None]), ops.generalized_box_iou(a, b))
+
+
+@given(SEEDS)
+def test_suppression_equals_torchvisions(seed):
+    boxes, scores, classes = random_boxes(seed, 60), torch.rand(2, 60), torch.randint(3, (2, 60))
+    kept, selected = (
+        survivors(overlap_matrix(boxes, boxes) > 0.3, rounds=60),
+        select(Detections(boxes, scores, classes), 60),
+    )
+    for image in range(2):
+        assert kept[image].nonzero()[:, 0].tolist() == ops.nms(boxes[image], -torch.arange(60.0), 0.3).tolist()
+        expected = scores[image][ops.batched_nms(boxes[image], scores[image], classes[image], OVERLAP)]
+        assert selected.scores[image][selected.scores[image] > 0].tolist() == expected.tolist()
+
+
+@given(SEEDS)
+def test_a_box_claims_its_best_anchor_and_padding_claims_none(seed):
+    boxes, sizes = random_boxes(seed, 2), torch.tensor([8.0, 20, 50])
+    index, claimed = match(boxes, torch.tensor([[True, False]] * 2), sizes, 8, 12, 8)
+    overlap = overlap_matrix(boxes[:, :1], anchors_at(torch.arange(8 * 12 * 3), sizes, 12, 8).expand(2, -1, -1))[:, 0]
+    assert claimed[:, 0].all()
+    assert not claimed[:, 1].any()
+    assert (overlap.gather(1, index[:, 0]).amax(1) >= overlap.amax(1) - 0.05).all()
+
+
+def test_fusion_averages_agreeing_boxes_and_halves_a_lone_one():
+    def view(boxes, scores):
+        return Detections(torch.tensor([boxes]), torch.tensor([scores]), torch.zeros(1, 2, dtype=torch.long))
+
+    found = fuse(
+        [
+            view([[0.0, 0, 10, 10], [50, 50, 60, 60]], [0.8, 0.6]),
+            view([[1.0, 0, 11, 10], [0, 0, 0, 0]], [0.6, 0.0]),
+        ]
+    )
+    torch.testing.assert_close(found.scores, torch.tensor([[0.7, 0.3]]), atol=1e-3, rtol=0)
+    torch.testing.assert_close(found.boxes[0, 0], torch.tensor([0.5, 0, 10.5, 10]), atol=1e-2, rtol=0)

@@ -1,0 +1,69 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_tools.geometry import Placement, areas
+from detect.config import Config
+from detect.training.augmentation import Augmentation, window
+
+SIDES = st.integers(100, 400)
+
+
+def drawn(size, seed):
+    """An image with a bright ellipse, the shape that rotated boxes are exact for, and its box."""
+    random = np.random.default_rng(seed)
+    half = random.uniform(0.08, 0.15, 2) * size
+    centre = random.uniform(0.35, 0.65, 2) * size
+    y, x = np.mgrid[: size[1], : size[0]] + 0.5
+    inside = ((x - centre[0]) / half[0]) ** 2 + ((y - centre[1]) / half[1]) ** 2 <= 1
+    return (inside * 255).astype(np.uint8)[..., None], np.concatenate([centre - half, centre + half])[None]
+
+
+def extent(pixels):
+    y, x = np.nonzero(pixels[..., 0] > (int(pixels.max()) + int(pixels.min())) / 2)
+    return [x.min(), y.min(), x.max() + 1, y.max() + 1]
+
+
+@given(SIDES, SIDES, st.sampled_from([(128, 128), (256, 192)]), st.booleans(), st.integers(0, 999))
+def test_a_box_stays_on_its_pixels_through_resizing_and_augmentation_and_maps_back(
+    width, height, canvas, stretch, seed
+):
+    pixels, box = drawn(np.array([width, height]), seed)
+    placement = Placement.of((width, height), canvas, stretch)
+    pixels, moved = placement.pad(placement.resize(pixels)), placement.to_canvas(box)
+    slack = 1 + max(1, canvas[0] / min(width, height)) * 0.75
+    np.testing.assert_allclose(extent(pixels), moved[0], atol=slack)
+    np.testing.assert_allclose(placement.to_original(moved), box, atol=1e-9)
+    if not stretch:
+        assert abs(placement.inner[0] * height - placement.inner[1] * width) <= max(width, height) / 2
+
+    pixels, boxes = Augmentation(Config())(pixels, np.append(moved, 2)[None], seed)
+    np.testing.assert_allclose(extent(pixels), boxes[0, :4], atol=slack + 0.75)
+    assert boxes[0, 4] == 2
+
+
+@given(st.integers(0, 999))
+def test_a_window_holds_its_finding(seed):
+    pixels, box = drawn(np.array([200, 160]), seed)
+    cut, boxes = window(
+        pixels, np.append(box, 0)[None], (slice(0, 160), slice(0, 200)), 128, np.random.default_rng(seed)
+    )
+    assert cut.shape == (128, 128, 1)
+    np.testing.assert_allclose(extent(cut), boxes[0, :4], atol=2)
+
+
+def test_rotation_does_not_grow_a_box():
+    augment = Augmentation(Config(shift=0, zoom=0))
+    boxes = [
+        augment(np.zeros((128, 128, 1), np.uint8), np.array([[44.0, 44, 84, 84, 0]]), seed)[1] for seed in range(20)
+    ]
+    np.testing.assert_allclose(np.sqrt(areas(np.concatenate(boxes))), 40, atol=0.1)
+
+
+def test_the_seed_alone_decides_and_deep_channels_keep_their_detail():
+    pixels = np.random.default_rng(0).uniform(0.3, 0.7, (64, 64, 9)).astype(np.float32)
+    first, again, other = (Augmentation(Config())(pixels, np.empty((0, 5)), seed)[0] for seed in (1, 1, 2))
+    assert (first == again).all()
+    assert not (first == other).all()
+    assert first.shape == pixels.shape
+    assert len(np.unique(first)) > 10_000

@@ -1,0 +1,86 @@
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+from helpers import SHARED, TINY, blobs, needs_shared, tabulated
+
+import detect
+from data_tools.task import Task
+from detect.config import Config
+from detect.inference.scoring import CachedImages
+from detect.training.loading import Samples
+from detect.training.plan import Machine, make_plan
+from detect.training.progress import Progress
+from detect.training.sampling import Batches, Draw, epoch_size, make_pools
+
+TASK = Task(findings=["a"], has_any=True, has_boxes=True)
+CPU, GPU = Machine("cpu", "cpu", 2, False, 0), Machine("cuda", "gpu", 16, True, 80)
+
+
+def images(**counts):
+    status = pd.Series(np.repeat(list(counts), list(counts.values())))
+    return pd.DataFrame({"status": status, "label": np.where(status.isin(["boxed", "positive"]), "a", "")})
+
+
+def test_one_positive_to_three_negatives_drawn_afresh_each_epoch():
+    table, config = images(boxed=20, negative=500, unknown=50), Config(negatives_per_positive=3)
+    assert epoch_size(table, TASK, config) == 80
+    batches = Batches(make_pools(table, TASK, config, True), 10, 8, seed=0)
+    first, second = batches.epoch(0), batches.epoch(1)
+    assert sorted(first[first < 20]) == list(range(20))
+    assert len(set(first[first >= 20]) | set(second[second >= 20])) == 120
+    assert max(first.max(), second.max()) < 520
+
+
+def test_boxed_images_keep_most_of_the_detectors_positive_share():
+    table = images(boxed=10, positive=90, negative=300)
+    for detector, boxed in [(True, 75), (False, 10)]:
+        rows = Batches(make_pools(table, TASK, Config(), detector), 25, 8, seed=0).epoch(0)
+        assert ((rows < 10).sum(), (rows < 100).sum()) == (boxed, 100)
+
+
+def test_ranks_share_out_each_batch_and_a_resumed_stream_goes_on():
+    pools = make_pools(images(boxed=20, negative=50), TASK, Config(), True)
+    whole = list(islice(Batches(pools, 5, 8, 0), 12))
+    halves = [list(islice(Batches(pools, 5, 4, 0, rank=rank, world_size=2), 12)) for rank in (0, 1)]
+    assert [a + b for a, b in zip(*halves, strict=True)] == whole
+    assert list(islice(Batches(pools, 5, 8, 0, Progress(step=7)), 5)) == whole[7:]
+
+
+def test_hard_negatives_replace_half_of_the_negatives_from_their_step_on():
+    pools = make_pools(images(boxed=50, negative=500), TASK, Config(), True)
+    batches = Batches(pools, 10, 10, 0, Progress(hard=[(77, 3.0, 4.0)], hard_from=20), frozenset(range(50, 550)))
+    draws = [draw for batch in islice(batches, 120) for draw in batch]
+    assert not any(draw.focus for draw in draws[:200])
+    assert 220 < sum((draw.row, draw.focus) == (77, (3, 4)) for draw in draws) < 280
+    assert sum(draw.row < 50 for draw in draws) == 600
+
+
+def test_the_label_follows_the_boxes_and_an_unboxed_finding_is_never_background(tmp_path):
+    folder = blobs(tmp_path, patients=12)
+    table = pd.read_csv(folder / "labels.csv")
+    table.loc[table["image"] == "p01_1.png", ["x", "y", "width", "height"]] = np.nan
+    table.to_csv(folder / "labels.csv", index=False)
+    dataset = detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
+    description = detect.train(
+        dataset.path, folder / "run", epochs=1, only="detector", set=TINY | {"shift": 0.9}
+    ).description
+    rows = np.arange(len(dataset.images))
+    samples = Samples(CachedImages(dataset, description.preprocessing, 1, rows), description, rows, 0)
+    boxed = [samples[Draw(6, number)] for number in range(30)]
+    assert {(bool(valid.any()), truth[0]) for *_, valid, _, truth in boxed} == {(True, 1), (False, 0)}
+    for pixels, *_, complete, truth in (samples[Draw(5, number)] for number in range(30)):
+        assert (bool(complete), truth[0]) == (False, 1)
+        assert pixels.max() > 180
+
+
+@needs_shared
+def test_the_plan_suits_crowded_cells_and_small_fractures():
+    cells = tabulated(SHARED / "formats/bccd/JPEGImages", SHARED / "formats/bccd/Annotations").dataset
+    plan = make_plan(cells, Config(), CPU)
+    assert (plan.size, plan.crop, plan.precision) == ((256, 192), 0, "fp32")
+    assert plan.proposals >= 60
+    bones = tabulated(SHARED / "formats/fracatlas/images", SHARED / "formats/fracatlas/YOLO").dataset
+    assert max(make_plan(bones, Config(), GPU).size) >= max(make_plan(bones, Config(), CPU).size) > 256
+    assert make_plan(bones, Config(size=96), CPU).stride == 4
+    assert make_plan(bones, Config(size=96, stride=8), CPU).reasons["stride"] == "as you set it"
