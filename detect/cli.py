@@ -143,7 +143,7 @@ def main() -> None:
     except MemoryError:
         message = "Out of memory. Earlier results are intact. Close other programs, or use a smaller --size."
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "No space" in str(error)
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         message = (
             f"The disk is full ({error}). Earlier results are intact. Make room, and repeat." if full else str(error)
         )

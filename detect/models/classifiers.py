@@ -67,7 +67,7 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Classification:
         features = self._features(images)
         with full_precision(images):
-            logits = self.head(features)
+            logits = self.head(features).double()  # in fp32, confident scores would tie at 1
             scores = logits.softmax(1) if self.task.softmax else logits.sigmoid()
             findings = scores * self.outputs_are_findings
             heat = self.head.heat(features, (findings == findings.amax(1, keepdim=True)).float())

@@ -1,6 +1,7 @@
 """One safetensors file with all that is needed to go on training."""
 
 import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -25,7 +26,8 @@ def save(path: Path, tensors: Weights, progress: Progress) -> None:
         with atomic(path) as partial:
             save_file(tensors, partial, {"progress": json.dumps(asdict(progress))})
     except SafetensorError as error:  # its word for a full disk
-        raise OSError(f"{path} could not be written: {error}") from error
+        code = re.search(r"os error (\d+)", str(error))
+        raise OSError(int(code[1]) if code else 0, str(error), str(path)) from error
 
 
 def read_progress(path: Path) -> Progress:

@@ -13,7 +13,7 @@ FEW = {"resamples": 50}
 
 
 def by_name(metrics):
-    return metrics.set_index(["model", "level", "metric"])["value"]
+    return metrics.set_index(["model", "level", "metric"])["value"].sort_index()
 
 
 def test_the_files_follow_the_contract(study):
