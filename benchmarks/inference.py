@@ -43,13 +43,7 @@ with tempfile.TemporaryDirectory() as name:
         "detect, run, both models": ours(options.run, only=None),
     }
     if options.yolo_python:
-        arguments = [
-            Path(__file__).with_name("yolo_peer.py"),
-            "rate",
-            options.yolo_weights,
-            folder / "in",
-            str(size),
-        ]
+        arguments = [Path(__file__).with_name("yolo_peer.py"), "rate", options.yolo_weights, folder / "in", str(size)]
         rates["YOLO26n"] = float(subprocess.check_output([options.yolo_python, *arguments]).split()[-1])
     with torch.inference_mode():
         model = torchvision_detector(size).eval()

@@ -34,12 +34,7 @@ def write_yolo_layout(dataset, folder):
             shares = (x1 + x2) / 2 / width, (y1 + y2) / 2 / height, (x2 - x1) / width, (y2 - y1) / height
             lines.append(" ".join(map(str, [dataset.task.findings.index(name), *shares])))
         label.write_text("\n".join(lines))
-    layout = {
-        "path": str(folder),
-        "train": "images/train",
-        "val": "images/val",
-        "names": dataset.task.findings,
-    }
+    layout = {"path": str(folder), "train": "images/train", "val": "images/val", "names": dataset.task.findings}
     (folder / "data.yaml").write_text(json.dumps(layout))
     (folder / "ids.json").write_text(dataset.images["image_id"].to_json())
 

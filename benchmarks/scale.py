@@ -76,10 +76,7 @@ def rows(folder):
         (folder / str(patients)).mkdir()
         dataset, seconds = without_pixels(folder / str(patients), patients, slices, 7)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(
-            f"tables, splits, duplicates: {len(dataset.images):,} rows of {patients:,} patients {seconds:6.1f} s {peak:6.0f} MiB",
-            flush=True,
-        )
+        print(f"tables for {len(dataset.images):,} images, {patients:,} patients {seconds:6.1f} s {peak:6.0f} MiB")
 
 
 def statistics(folder):
@@ -89,10 +86,7 @@ def statistics(folder):
         dataset, _ = without_pixels(here, patients * 11 // 10, slices, slices * 0.4, fractions=(0, 1 / 11, 10 / 11))
         for split, images in dataset.images.groupby("split"):
             boxed = (images["status"] == "boxed").to_numpy()
-            corner, scores = (
-                RANDOM.uniform(0, 400, (len(images), 10, 2)),
-                RANDOM.beta(1, 8, (len(images), 10)),
-            )
+            corner, scores = (RANDOM.uniform(0, 400, (len(images), 10, 2)), RANDOM.beta(1, 8, (len(images), 10)))
             corner[boxed, 0], scores[boxed, 0] = (
                 RANDOM.normal(100, 5, (boxed.sum(), 2)),
                 RANDOM.beta(3, 2, boxed.sum()),

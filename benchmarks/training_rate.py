@@ -44,10 +44,7 @@ def torchvision_rate(run, device, seconds):
         pixels, targets = next(batches)
         images = to_input(pixels.to(device)).expand(-1, 3, -1, -1)
         truth = [
-            {
-                "boxes": boxes[valid].to(device),
-                "labels": torch.ones(int(valid.sum()), dtype=torch.long, device=device),
-            }
+            {"boxes": boxes[valid].to(device), "labels": torch.ones(int(valid.sum()), dtype=torch.long, device=device)}
             for boxes, valid in zip(targets.boxes, targets.valid, strict=True)
         ]
         with autocast(device, "bf16" if device == "cuda" else "fp32"):

@@ -40,12 +40,7 @@ def train(folder, size, minutes, weights):
             for x1, y1, x2, y2, score, kind in found.boxes.data.tolist():
                 box = [x1, y1, x2 - x1, y2 - y1]
                 results.append(
-                    {
-                        "image_id": ids[Path(found.path).stem],
-                        "category_id": int(kind) + 1,
-                        "bbox": box,
-                        "score": score,
-                    }
+                    {"image_id": ids[Path(found.path).stem], "category_id": int(kind) + 1, "bbox": box, "score": score}
                 )
     (folder / "results.json").write_text(json.dumps(results))
 

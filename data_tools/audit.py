@@ -1,5 +1,7 @@
 """The counts and checks of a dataset's audit."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
 from data_tools.build import Built
@@ -45,44 +47,33 @@ def note_counts(notes: pd.DataFrame) -> pd.DataFrame:
 
 def findings(built: Built) -> list[tuple[bool, str]]:
     """Each check: whether it passed, and what it says."""
-    dataset, pairs = built.dataset, built.duplicates
-    images = dataset.images
+    dataset, images = built.dataset, built.dataset.images
     results = [(passed, f"{name.capitalize()}.") for name, passed in dataset.checks().items()]
-    used = [split for split in SPLITS if split == "train" or (images["split"] == split).any()]
-    results += [
-        (False, problem)
-        for problem in split_problems(images, used if len(used) > 1 and len(dataset.patients) > 3 else SPLITS)
-    ]
+    wanted = dataset.settings.get("fractions", [1, 1, 1])
+    needed = [split for split, share in zip(SPLITS, wanted, strict=True) if share or split in set(images["split"])]
+    results += [(False, problem) for problem in split_problems(images, needed)]
     trained = set("|".join(images["label"][images["split"] == "train"].unique()).split("|"))
     if untaught := [name for name in dataset.task.findings if name not in trained]:
         results.append((False, f"No training image is known to show {some(untaught)}."))
+    return results + list(_duplicates(built)) + list(_prevalence(dataset))
 
-    split_of = images.set_index("image_id")["split"]
+
+def _duplicates(built: Built) -> Iterator[tuple[bool, str]]:
+    pairs, split_of = built.duplicates, built.dataset.images.set_index("image_id")["split"]
+    exact, conflicts = (pairs["kind"] == "exact").sum(), pairs["labels_conflict"].sum()
+    text = f"Duplicates: {exact:,} exact and {len(pairs) - exact:,} near, {conflicts:,} with conflicting labels."
+    yield pairs.empty, text if pairs.empty else f"{text} duplicates.csv lists them."
     one, other = pairs["image_id"].map(split_of), pairs["other_id"].map(split_of)
-    exact, across = pairs["kind"] == "exact", one.notna() & other.notna() & (one != other)
-    text = f"Duplicates: {exact.sum():,} exact and {(~exact).sum():,} near, {pairs['labels_conflict'].sum():,} with conflicting labels."
-    results.append((pairs.empty, text + " duplicates.csv lists them." * bool(len(pairs))))
-    if across.any():
-        results.append(
-            (
-                False,
-                f"{across.sum():,} pairs of near duplicates lie in two splits. If they show one patient, give them one group.",
-            )
-        )
-    if unknown := (images["status"] == "unknown").sum():
-        known = images["status"][images["status"] != "unknown"]
-        ill = (known != "negative").sum()
-        results.append(
-            (
-                True,
-                f"{unknown:,} unknown images count only towards their patients. Prevalence is {ill / max(1, len(known)):.1%} without them, and would be {ill / len(images):.1%} were they negative.",
-            )
-        )
+    if across := (one.notna() & other.notna() & (one != other)).sum():
+        yield False, f"Near duplicates in two splits: {across:,} pairs. If they are one patient's, give them one group."
+
+
+def _prevalence(dataset: Dataset) -> Iterator[tuple[bool, str]]:
+    status = dataset.images["status"]
+    ill, unknown = status.isin(["boxed", "positive"]).sum(), (status == "unknown").sum()
+    if unknown:
+        without, with_them = ill / max(1, len(status) - unknown), ill / len(status)
+        shift = f"Prevalence is {without:.1%} without them, and would be {with_them:.1%} were they negative."
+        yield True, f"{unknown:,} unknown images count only towards their patients. {shift}"
     if dataset.settings.get("fixed_negatives"):
-        results.append(
-            (
-                False,
-                "Prevalence is artificial: every split is a fixed subset, so PPV, NPV and accuracy do not carry over.",
-            )
-        )
-    return results
+        yield False, "Prevalence is artificial: each split is a fixed subset. PPV, NPV and accuracy do not carry over."

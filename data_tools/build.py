@@ -153,13 +153,7 @@ def _usable_images(scanned: pd.DataFrame, root: Path, settings: DataSettings, no
     images["image_id"] = images["file"].mask(images["frame"] >= 0, images["file"] + "#" + images["frame"].astype(str))
     columns = (images[name].tolist() for name in ("file", "frame", "series", "position"))
     places = [
-        place(
-            file,
-            None if frame < 0 else frame,
-            series,
-            None if position != position else position,
-            settings.series,
-        )
+        place(file, None if frame < 0 else frame, series, None if position != position else position, settings.series)
         for file, frame, series, position in zip(*columns, strict=True)
     ]
     images["series"], images["position"] = zip(*places, strict=True)

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -129,8 +129,20 @@ def refuse_overwrite(folder: Path, names: Sequence[str], advice: str = "") -> No
 
 
 @contextmanager
-def output_folder(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path]:
-    """A staging folder whose entries replace `names` in `folder` when the block ends without error."""
+def output_folder(folder: Path, names: Sequence[str], overwrite: bool, inputs: Iterable[Path] = ()) -> Iterator[Path]:
+    """A staging folder whose entries replace `names` in `folder` when the block ends without error.
+
+    Not even `overwrite` replaces one of the command's `inputs`, or part of a dataset or run.
+    """
+    replaced = [(folder / name).resolve() for name in names if (folder / name).exists()]
+    precious = [path for path in inputs if any(map(path.resolve().is_relative_to, replaced))]
+    precious += [
+        folder / name for name in ("dataset.json", "run.json") if name not in names and (folder / name).exists()
+    ]
+    if replaced and precious:
+        raise UserError(
+            f"Writing to {folder} would replace files that belong with {precious[0]}. Choose another --out."
+        )
     with locked(folder):
         marker = folder / UNFINISHED
         if not overwrite and not (marker.exists() and marker.read_text() == " ".join(names)):

@@ -58,7 +58,7 @@ def suggestion(files: pd.Series) -> str:
 def tie_groups(images: pd.DataFrame, by_labels: pd.Series, trust_header: bool) -> pd.Series:
     """The `cluster` of each image: groups that share an identical image or a patient ID stay together."""
     codes, names = pd.factorize(images["group"])
-    links = [images["pixel_hash"], by_labels]
+    links = [images["pixel_hash"], by_labels, images["group"].str.casefold()]  # p01 and P01 are one person
     if trust_header:
         # An ID that most groups share is an anonymiser's placeholder.
         spread = images.groupby("patient")["group"].transform("nunique")

@@ -58,12 +58,7 @@ def _slice(
         middle, reach = centre + radius * outward, round(thickness * random.uniform(1.0, 1.3))
         cv2.line(values, at(middle - reach * outward), at(middle + reach * outward), 60, max(2, size // 32))
         cv2.circle(values, at(middle), max(1, size // 64), 1200, -1)
-        box = {
-            "x": at(middle)[0] - reach,
-            "y": at(middle)[1] - reach,
-            "width": 2 * reach,
-            "height": 2 * reach,
-        }
+        box = {"x": at(middle)[0] - reach, "y": at(middle)[1] - reach, "width": 2 * reach, "height": 2 * reach}
     return cv2.GaussianBlur(values, (0, 0), 0.7) + random.normal(0, 25, values.shape), box
 
 
@@ -72,11 +67,7 @@ def write_ct_slice(path: Path, hounsfield: np.ndarray, study: str, index: int) -
     data.file_meta = pydicom.FileMetaDataset()
     data.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     data.SOPClassUID, data.SOPInstanceUID = CTImageStorage, generate_uid(entropy_srcs=[study, str(index)])
-    data.StudyInstanceUID, data.SeriesInstanceUID, data.FrameOfReferenceUID = (
-        study,
-        f"{study}.1",
-        f"{study}.2",
-    )
+    data.StudyInstanceUID, data.SeriesInstanceUID, data.FrameOfReferenceUID = (study, f"{study}.1", f"{study}.2")
     data.PatientID, data.PatientName, data.Modality = study.rpartition(".")[2], "Synthetic^Phantom", "CT"
     for name in ("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"):
         setattr(data, name, "")

@@ -132,11 +132,7 @@ def fixed_subset(images: pd.DataFrame, negatives: float, seed: int, notes: Notes
 def split_problems(images: pd.DataFrame, splits: Sequence[str] = SPLITS) -> list[str]:
     """What keeps any of `splits` from being trained on or scored."""
     problems = []
-    kinds = {
-        "with a finding": ["boxed", "positive"],
-        "with a box": ["boxed"],
-        "with a negative image": ["negative"],
-    }
+    kinds = {"with a finding": ["boxed", "positive"], "with a box": ["boxed"], "with a negative image": ["negative"]}
     for words, states in kinds.items():
         having = images[images["status"].isin(states)]
         if len(having) and (lacking := [split for split in splits if not (having["split"] == split).any()]):

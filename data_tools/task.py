@@ -40,7 +40,7 @@ class Task(Settings):
         unknown = (status == "unknown") | ill & (table["label"] == "").to_numpy()
         for name in self.classes:
             has = np.array([name in label.split("|") for label in labels], bool)[codes]
-            columns[name] = np.where(unknown, np.nan, has)
+            columns[name] = np.where(unknown, np.nan, status == "negative" if name == self.negative else has)
         return pd.DataFrame(columns, table.index)[self.targets]
 
 

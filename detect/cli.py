@@ -34,8 +34,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results 
 Only = Annotated[str | None, _option("detector|classifier", "Just one of the two models.")]
 Group = Annotated[str | None, _option("REGEX|image", "The patient: the first capture in the image's path.")]
 Threshold = Annotated[
-    str | None,
-    _option("RULE", "Instead of the run's: youden, f1, sensitivity:0.95, specificity:0.95, or a score."),
+    str | None, _option("RULE", "Instead of the run's: youden, f1, sensitivity:0.95, specificity:0.95, or a score.")
 ]
 
 

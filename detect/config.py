@@ -49,7 +49,7 @@ class Config(DataSettings, PixelSettings):
     negatives_per_positive: float = Field(1, gt=0, le=1000)
     crop: int | None = Field(None, ge=0, le=4096)
     monitor: Literal["accuracy", "loss"] = "accuracy"
-    patience: int = Field(10, ge=1)
+    patience: int | None = Field(None, ge=1)
     device: Literal["cpu", "cuda"] | None = None
     precision: Precision | None = None
     workers: int | None = Field(None, ge=0, le=256)

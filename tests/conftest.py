@@ -27,10 +27,7 @@ def study(tmp_path_factory):
         folder / "images", folder / "data", labels=folder / "labels.csv", set={"fractions": (0.45, 0.2, 0.35)}
     )
     detect.train(
-        folder / "data",
-        folder / "run",
-        epochs=25,
-        set=TINY | {"learning_rate": 0.01, "batch_size": 8, "patience": 25},
+        folder / "data", folder / "run", epochs=25, set=TINY | {"learning_rate": 0.01, "batch_size": 8, "patience": 25}
     )
     detect.compare(folder / "run", folder / "results", subgroup="site", set={"resamples": 200})
     return folder

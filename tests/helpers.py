@@ -22,14 +22,7 @@ SHARED = Path(os.environ.get("DETECT_TEST_DATA", ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data sets are not here")
 
 # A network small enough to train in a second, from random weights.
-TINY = {
-    "backbone": "test_resnet",
-    "weights": "none",
-    "size": 64,
-    "width": 16,
-    "precision": "fp32",
-    "device": "cpu",
-}
+TINY = {"backbone": "test_resnet", "weights": "none", "size": 64, "width": 16, "precision": "fp32", "device": "cpu"}
 
 
 def noise(seed, size=(40, 30)):
@@ -109,11 +102,7 @@ def blobs(folder, patients=30, slices=4, seed=0, classes=("spot",)):
     for patient in range(patients):
         for index in range(slices):
             pixels = random.integers(70, 130, (64, 80), dtype=np.uint8)
-            row = {
-                "image": f"p{patient:02}_{index}.png",
-                "patient_id": f"p{patient:02}",
-                "site": "AB"[patient % 2],
-            }
+            row = {"image": f"p{patient:02}_{index}.png", "patient_id": f"p{patient:02}", "site": "AB"[patient % 2]}
             if patient % 3 and index in (1, 2):
                 x, y, side = random.integers(4, 52), random.integers(4, 38), random.integers(16, 24)
                 kind = patient % len(classes)

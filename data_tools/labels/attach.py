@@ -16,7 +16,7 @@ def attach_to_files(source: Source, images: pd.DataFrame, matcher: Matcher) -> p
     """
     rows = source.rows.assign(shared=False)
     named = rows["name"] != ""
-    written = rows["name"].str.extract(r"^(.*\.\w+|.*[^.]{5})#(\d+)$") if named.any() else None
+    written = rows["name"].str.extract(r"^(.+)#(\d+)$") if named.any() else None
     if written is not None and (framed := written[0].notna()).any():  # our own NAME#FRAME
         framed &= np.array(matcher.find_all(rows["name"].tolist(), loosely=False)) < 0
         rows.loc[framed, ["name", "slice"]] = written[framed].to_numpy()
@@ -28,7 +28,10 @@ def attach_to_files(source: Source, images: pd.DataFrame, matcher: Matcher) -> p
         file = np.full(len(rows), -1)
         if (rows["slice"] != "").any():
             file = np.array(matcher.find_all((rows["patient"] + "/" + rows["slice"]).tolist(), loosely=False))
-        if (file < 0).all():
+        # Patient 1 is the folder or the DICOM patient of that name, if there is one, and not 1.dcm.
+        folders = {part for path in images["file"].str.rpartition("/")[0].unique() for part in path.split("/")}
+        known = rows["patient"].isin(folders | set(images["patient"].unique())).any()
+        if (file < 0).all() and not (known and (rows["slice"] == "").all()):
             file = np.array(matcher.find_all(rows["patient"].tolist(), loosely=False))
 
     spans = images.reset_index().groupby("file", sort=False)["index"].agg(["first", "size"])
@@ -86,8 +89,9 @@ def drop_absent(rows: pd.DataFrame, images: pd.DataFrame, notes: Notes) -> pd.Da
     names = rows["name"].mask(rows["name"] == "", (rows["patient"] + "/" + rows["slice"]).str.rstrip("/"))
     for source, found in (~absent).groupby(rows["source"]).any().items():
         if not found:
+            wanted = names[rows["source"] == source].unique()
             raise UserError(
-                f"{source}: no label matches an image. Labels name {some(names[rows['source'] == source].unique(), 3)}; "
+                f"{source}: no label matches an image. Labels name {some(wanted, 3)}; "
                 f"the images are {some(images['image_id'], 3)}. Check IMAGES and --labels."
             )
     notes.add("labels without an image", names[absent].unique(), "no such image was read")

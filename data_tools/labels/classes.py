@@ -12,7 +12,7 @@ MAX_CLASSES = 1000
 
 
 def is_health_word(name: str) -> bool:
-    return simplify(name) in ("normal", "healthy", "negative", "nofinding", "nofindings")
+    return simplify(name) in ("normal", "healthy", "negative", "nofinding", "nofindings", "none")
 
 
 def settle_classes(rows: pd.DataFrame, settings: DataSettings, notes: Notes) -> tuple[pd.DataFrame, Task]:
@@ -48,6 +48,12 @@ def settle_classes(rows: pd.DataFrame, settings: DataSettings, notes: Notes) -> 
         elif "" in boxed:
             rows.loc[(rows["state"] == "box") & (rows["class"] == ""), "class"] = settings.finding
             findings = sorted({*findings, settings.finding})
+        never_boxed = sorted(set(findings) - set(rows["class"][rows["state"] == "box"]))
+        if never_boxed and settings.negative is None and not (rows["state"] == "negative").any():
+            raise UserError(
+                f"No image is negative, and the class {some(never_boxed)} never has a box. "
+                "If it means no finding, add --negative CLASS; if it is a finding, add --negative none."
+            )
     findings = findings or [settings.finding]
     if len(findings) == 1:
         rows.loc[rows["state"] == "positive", "class"] = findings[0]

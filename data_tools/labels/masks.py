@@ -45,11 +45,7 @@ def _read(settings: DataSettings, job: tuple[Path, str, Path | None]) -> tuple[l
     rows, specks = [], 0
     try:
         for frame in read_frames(path, image if image and ".nii" in image.name.lower() else None):
-            base = {
-                "where": str(path),
-                "name": name,
-                "slice": "" if frame.index is None else str(frame.index),
-            }
+            base = {"where": str(path), "name": name, "slice": "" if frame.index is None else str(frame.index)}
             base |= {"stated_width": frame.size[0], "stated_height": frame.size[1]}  # type: ignore[dict-item]
             boxes, small = _components(frame.pixels.max(2), settings)
             specks += small

@@ -34,7 +34,7 @@ def read_labels(path: Path, root: Path, matcher: Matcher, settings: DataSettings
 
     if found := ending(".xml"):
         return [read_voc(path, found)]
-    texts = [file for file in ending(".txt") if Path(file).name.lower() not in NOT_LABELS]
+    texts = [file for file in ending(".txt") if not NOT_LABELS.search(file)]
     if texts and max(matcher.find_all([text[:-4] for text in texts])) >= 0:
         return [read_yolo(path, texts)]
     if found := [file for file in files if MASK_SUFFIX.search(file) and EXTENSION.search(file)]:
@@ -51,8 +51,10 @@ def read_labels(path: Path, root: Path, matcher: Matcher, settings: DataSettings
 
 
 def _class_folder(file: str) -> str:
-    folders = [part for part in file.split("/")[:-1] if part.lower() not in (*SPLIT_WORDS, "images")]
-    return folders[0] if folders else ""
+    """The first folder below the split's folder; without one there, the first folder of all."""
+    folders = [part for part in file.split("/")[:-1] if part.lower() != "images"]
+    below = max((number + 1 for number, part in enumerate(folders) if part.lower() in SPLIT_WORDS), default=0)
+    return next((part for part in folders[below:] + folders if part.lower() not in SPLIT_WORDS), "")
 
 
 def _with_class_folders(masks: Source, matcher: Matcher) -> Source:

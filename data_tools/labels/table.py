@@ -124,7 +124,9 @@ def _boxes(table: pd.DataFrame, names: dict[str, str], path: Path, settings: Dat
             f"{path}: no coordinate is above 1. If they are shares of the image's size, add --set relative_boxes=true."
         )
     for side, low, high in [("width", "x1", "x2"), ("height", "y1", "y2")]:
-        if name := names.get(f"stated_{side}") or (names.get(side) if layout == CORNERS else None):
+        if name := names.get(f"stated_{side}") or (
+            names[side] if layout == CORNERS and {"width", "height"} <= set(names) else None
+        ):
             stated = numbers(table[[name]], path)[name]
             # Beside corners, this column repeats the size of the box, or gives that of the image.
             repeats = ((stated - (rows[high] - rows[low])).abs() <= 1.5)[rows[low].notna()].mean() > 0.5

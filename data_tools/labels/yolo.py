@@ -1,5 +1,6 @@
 """YOLO: one text file an image, with a line for each box or outline, in shares of the image's size."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from data_tools.files import read_text, read_yaml
 from data_tools.labels.source import Source, corners, make_rows, to_floats
 
 NAME_LISTS = ("classes.txt", "labels.txt", "obj.names", "classes.names")
-NOT_LABELS = (*NAME_LISTS, "train.txt", "val.txt", "valid.txt", "test.txt", "readme.txt", "license.txt")
+NOT_LABELS = re.compile(r"(^|/)(classes|labels|train|val|valid|test|licen[cs]e|readme[^/]*)\.txt$", re.IGNORECASE)
 
 
 def read_yolo(folder: Path, files: list[str]) -> Source:

@@ -70,10 +70,7 @@ class Preprocessing(PixelSettings):
         if self.intensity == "fixed":
             return "a fixed scale from {:g} to {:g}".format(*self.scale or ())
         own = "each image's percentiles {:g} and {:g}".format(*self.percentiles)
-        choices = {
-            "minmax": "each image's minimum and maximum",
-            "display": f"the file's own window, or else {own}",
-        }
+        choices = {"minmax": "each image's minimum and maximum", "display": f"the file's own window, or else {own}"}
         return choices.get(self.intensity, own)
 
     def placement(self, size: Size) -> Placement:

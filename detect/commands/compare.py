@@ -65,7 +65,7 @@ def compare(
     subgroups = {name: subgroup_values(cohort.images, name) for name in columns}
 
     names = _names(loaded, list(others))
-    with output_folder(Path(out), _FILES, overwrite) as staging:
+    with output_folder(Path(out), _FILES, overwrite, others.values()) as staging:
         sources = []
         for name, run in zip(names, loaded, strict=False):
             val, test = _score(run, data, rows, bool(foreign), asked.get("device"), asked.get("precision"))
@@ -77,14 +77,7 @@ def compare(
             operating = run.operating(asked.get("threshold"))
             sources.append(
                 Source(
-                    name,
-                    prefix,
-                    operating,
-                    val,
-                    test,
-                    recipe,
-                    description.config.seed,
-                    bool(description.config.folds),
+                    name, prefix, operating, val, test, recipe, description.config.seed, bool(description.config.folds)
                 )
             )
         for name, path in others.items():

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from data_tools.console import say
+from data_tools.errors import UserError
 from data_tools.files import refuse_overwrite, remove
 from data_tools.phantom import draw_phantom
 from detect.commands.compare import compare
@@ -18,6 +19,8 @@ def demo(out: str | Path = "demo", *, minutes: float = 0.9, patients: int = 90, 
     out = Path(out)
     if not overwrite:
         refuse_overwrite(out, _FOLDERS)
+    if not (out / "phantom").exists() and any((out / name).exists() for name in _FOLDERS):
+        raise UserError(f"{out} holds results that are not the demo's. Choose another --out.")
     for name in _FOLDERS:
         remove(out / name)
     say("1/5 Drawing a synthetic CT phantom as DICOM")
@@ -33,10 +36,7 @@ def demo(out: str | Path = "demo", *, minutes: float = 0.9, patients: int = 90, 
     say("5/5 detect predict")
     shown = dataset.patients.query("split == 'test' and status == 'boxed'")["group"].head(3)
     predict(
-        out / "run",
-        [out / "phantom" / "train_images" / name for name in shown],
-        out / "overlays",
-        truth=dataset.path,
+        out / "run", [out / "phantom" / "train_images" / name for name in shown], out / "overlays", truth=dataset.path
     )
     say(
         "\nThe data is synthetic, so these figures say nothing about real fractures. Open in a browser:\n"

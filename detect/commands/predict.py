@@ -47,10 +47,11 @@ def predict(
     if overlays not in ("all", "positive", "none"):
         raise UserError(f"--overlays {overlays}: choose all, positive or none.")
     make_config(group=group)
-    files = find_files([inputs] if isinstance(inputs, str | Path) else inputs, skip=[out])
+    paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
+    files = find_files(paths, skip=[out, out / "overlays"])
     predictor = load(run, threshold=threshold, only=only, precision=precision)
     true_boxes = TrueBoxes(Dataset.load(truth)) if truth else None
-    with output_folder(out, FILES, overwrite) as staging, progress_bar() as bar:
+    with output_folder(out, FILES, overwrite, paths) as staging, progress_bar() as bar:
         task = bar.add_task("Predicting", total=len(files))
         writer = Writer(staging, predictor, overlays, true_boxes, dicom_sr)
         for chunk in predictor.chunks(files, group, on_file=lambda: bar.advance(task)):

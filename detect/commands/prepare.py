@@ -43,7 +43,7 @@ def prepare(
 
     from detect.report.audit import write_audit  # matplotlib is slow to load, and not needed above
 
-    with output_folder(out, FILES, overwrite) as staging:
+    with output_folder(out, FILES, overwrite, [*inputs.labels, inputs.splits or inputs.root]) as staging:
         built = build(inputs, out, settings)
         built.dataset.save(staging, signature)
         write_table(staging / "duplicates.csv", built.duplicates)

@@ -28,12 +28,7 @@ class BoxMatches:
     """
 
     def __init__(
-        self,
-        images: pd.DataFrame,
-        true: pd.DataFrame,
-        found: pd.DataFrame,
-        classes: list[str],
-        loose: float = 0.5,
+        self, images: pd.DataFrame, true: pd.DataFrame, found: pd.DataFrame, classes: list[str], loose: float = 0.5
     ) -> None:
         self.classes, self.counted = classes, images["status"].isin(["boxed", "negative"]).to_numpy()
         ids = pd.Index(images["image_id"])
@@ -80,10 +75,7 @@ class BoxMatches:
         images_of = np.bincount(resamples.units[self.counted], minlength=resamples.count)
         hits = resamples.map(lambda w: ranking.hits_within(w, FROC_RATES[:, None] * (images_of @ w)))
         shares = ratio(hits, self._true_count(resamples))
-        return {
-            "froc": shares.mean(0),
-            **{f"froc@{rate:g}": row for rate, row in zip(FROC_RATES, shares, strict=True)},
-        }
+        return {"froc": shares.mean(0), **{f"froc@{rate:g}": row for rate, row in zip(FROC_RATES, shares, strict=True)}}
 
     def at_threshold(self, resamples: Resamples, threshold: float) -> dict[str, np.ndarray]:
         shown = (self.found["score"] >= threshold).to_numpy()
@@ -134,15 +126,7 @@ def _match(true: pd.DataFrame, found: pd.DataFrame, overlaps: np.ndarray) -> np.
             "categories": [{"id": 1}],
             # Numbered from 1, because pycocotools takes id 0 for no match.
             "annotations": [
-                {
-                    "id": row + 1,
-                    "image_id": key,
-                    "category_id": 1,
-                    "bbox": box,
-                    "area": 1,
-                    "iscrowd": 0,
-                    "score": -row,
-                }
+                {"id": row + 1, "image_id": key, "category_id": 1, "bbox": box, "area": 1, "iscrowd": 0, "score": -row}
                 for row, key, box in zip(rows.tolist(), keys[rows].tolist(), boxes.tolist(), strict=True)
             ],
         }

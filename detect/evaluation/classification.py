@@ -18,11 +18,7 @@ def calibration_bin(probabilities: np.ndarray) -> np.ndarray:
 
 
 def binary_metrics(
-    truth: np.ndarray,
-    scores: np.ndarray,
-    probabilities: np.ndarray,
-    decisions: np.ndarray,
-    resamples: Resamples,
+    truth: np.ndarray, scores: np.ndarray, probabilities: np.ndarray, decisions: np.ndarray, resamples: Resamples
 ) -> dict[str, Estimate]:
     """`truth` is 1, 0 or NaN; rows with NaN are left out."""
     known = ~np.isnan(truth)

@@ -18,6 +18,8 @@ from detect.evaluation.tables import Predictions
 def read_predictions(path: Path, dataset: Dataset) -> dict[str, Predictions]:
     """By split, `val` and `test`."""
     ids = {split: dataset.images["image_id"].iloc[dataset.rows(split)] for split in ("val", "test")}
+    if ids["val"].empty:
+        raise UserError(f"{dataset.path} has no validation split, on which to set thresholds for {path}.")
     if path.is_dir():
         found = {split: _read_folder(path / split, wanted, dataset) for split, wanted in ids.items()}
         if list(found["val"].images) != list(found["test"].images):

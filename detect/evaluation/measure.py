@@ -119,13 +119,7 @@ def always_positive(cohort: Cohort) -> Results:
 
 def metric_table(results: Results, p_values: bool = False) -> pd.DataFrame:
     rows = [
-        (
-            *key,
-            found.value,
-            *found.interval,
-            found.p_value,
-            found.why_undefined if np.isnan(found.value) else "",
-        )
+        (*key, found.value, *found.interval, found.p_value, found.why_undefined if np.isnan(found.value) else "")
         for key, found in results.items()
     ]
     table = pd.DataFrame(rows, columns=["model", "level", "metric", "value", "low", "high", "p_value", "note"])

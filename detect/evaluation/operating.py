@@ -60,18 +60,13 @@ class Point(Settings):
         centre, spread = inputs.mean(), inputs.std() or 1
         soft = np.where(positive, (positive.sum() + 1) / (positive.sum() + 2), 1 / ((~positive).sum() + 2))
         fitted = LogisticRegression(C=1e4).fit(
-            np.tile((inputs - centre) / spread, 2)[:, None],
-            np.repeat([1, 0], len(soft)),
-            np.append(soft, 1 - soft),
+            np.tile((inputs - centre) / spread, 2)[:, None], np.repeat([1, 0], len(soft)), np.append(soft, 1 - soft)
         )
         slope, middle = fitted.coef_[0, 0] / spread, fitted.intercept_[0]
         if slope <= 0:  # a useless model says the prevalence; calibration must not turn its ranking round
             slope, middle = 1e-6, _logit(soft.mean())
         return cls(
-            slope=slope,
-            intercept=middle - slope * centre,
-            bounded=bounded,
-            threshold=rule.pick(scores, positive),
+            slope=slope, intercept=middle - slope * centre, bounded=bounded, threshold=rule.pick(scores, positive)
         )
 
 
@@ -144,6 +139,9 @@ class OperatingPoints(Settings):
             points |= {n: p.model_copy(update=shared) for n, p in points.items() if n.startswith("detector_")}
         pooled = pool_by_patient(scores | fused, arrays["patient_of_image"])
         return cls(rule=rule, points={"image": points, "patient": fit_level("patient", pooled)})
+
+    def explain(self) -> str:
+        return str(Rule.parse(self.rule))
 
     def box_threshold(self) -> float:
         return self.points["image"]["detector_score"].threshold

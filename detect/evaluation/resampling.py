@@ -104,7 +104,5 @@ class Estimate:
     def __sub__(self, other: "Estimate") -> "Estimate":
         """Paired, since both were measured under the same weights."""
         return Estimate(
-            self.values - other.values,
-            min(self.patients, other.patients),
-            self.why_undefined or other.why_undefined,
+            self.values - other.values, min(self.patients, other.patients), self.why_undefined or other.why_undefined
         )

@@ -8,17 +8,7 @@ from detect.evaluation.measure import Cohort, Results
 from detect.evaluation.resampling import Estimate
 
 FEWEST_PATIENTS = 10
-_COMPARED = (
-    "auroc",
-    "average_precision",
-    "sensitivity",
-    "specificity",
-    "f1",
-    "macro_auroc",
-    "ap",
-    "ap50",
-    "froc",
-)
+_COMPARED = ("auroc", "average_precision", "sensitivity", "specificity", "f1", "macro_auroc", "ap", "ap50", "froc")
 
 
 def differences(results: Results, pairs: Sequence[tuple[str, str]]) -> Results:

@@ -43,11 +43,7 @@ def write_reports(
         uids = {finding: highdicom.UID() for finding in found["finding"]}
         groups = [
             _group(
-                box,
-                headers[sources[box["image_id"]][0]],
-                sources[box["image_id"]][1],
-                uids[box["finding"]],
-                version,
+                box, headers[sources[box["image_id"]][0]], sources[box["image_id"]][1], uids[box["finding"]], version
             )
             for _, box in found.iterrows()
         ]

@@ -30,6 +30,7 @@ class Failure:
     image_id: str
     path: str
     reason: str
+    group: str = ""  # where the path tells the patient
 
 
 @dataclass(frozen=True)
@@ -91,32 +92,23 @@ class Reader:
         try:
             for frame in read_frames(Path(file.path)):
                 series, position = self._place(file, frame.index, frame.series, frame.position)
-                pixels = self.preprocessing(frame)
-                yield Item(
-                    frame.image_id(file.name),
-                    file.path,
-                    frame,
-                    pixels,
-                    series,
-                    position,
-                    self._group(file, frame, series),
-                )
+                image_id = frame.image_id(file.name)
+                group = self._group(file, image_id) or frame.patient or series or file.name
+                yield Item(image_id, file.path, frame, self.preprocessing(frame), series, position, group)
         except (Unreadable, NotAnImage) as error:
             if file.asked_for or isinstance(error, Unreadable):
-                yield Failure(file.name, file.path, str(error))
+                yield Failure(file.name, file.path, str(error), self._group(file, file.name))
 
     def _place(self, file: File, index: int | None, series: str, position: float | None) -> tuple[str, float]:
         # A pattern made for the training set may need a folder above the one that was given.
         found = place(file.name, index, series, position, self.series_pattern)
         return found if found[0] else place(file.path, index, series, position, self.series_pattern)
 
-    def _group(self, file: File, frame: Frame, series: str) -> str:
-        if self.group_pattern == "image":
-            return file.name
-        for name in (frame.image_id(file.name), file.path) if self.group_pattern else ():
-            if (found := re.search(self.group_pattern or "", name)) and found[1]:
-                return found[1]
-        return frame.patient or series or file.name
+    def _group(self, file: File, image_id: str) -> str:
+        if not self.group_pattern or self.group_pattern == "image":
+            return file.name if self.group_pattern else ""
+        found = re.search(self.group_pattern, image_id) or re.search(self.group_pattern, file.path)
+        return found[1] or "" if found else ""
 
     def _order(self, files: Sequence[File], pool: Executor) -> tuple[list[File], dict[str, list[str]], list[Failure]]:
         """From headers alone: the files in slice order, and each single slice's neighbours."""
@@ -128,8 +120,8 @@ class Reader:
                 singles.append((*found, file))
             else:
                 pattern = f", or a name that fits '{self.series_pattern}'" if self.series_pattern else ""
-                reason = f"this model reads neighbouring slices, and the image has no order: it needs DICOM positions{pattern}"
-                refused.append(Failure(file.name, file.path, reason))
+                reason = f"it has no order, and this model reads neighbouring slices. It needs DICOM positions{pattern}"
+                refused.append(Failure(file.name, file.path, reason, self._group(file, file.name)))
         singles.sort(key=lambda single: single[:2])
         rows = neighbours([s[0] for s in singles], [s[1] for s in singles], bool(self.series_pattern))
         context = {

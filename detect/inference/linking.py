@@ -18,11 +18,7 @@ def link_boxes(images: pd.DataFrame, boxes: pd.DataFrame, numbered: bool) -> np.
     before = neighbours(images["series"].tolist(), images["position"].tolist(), numbered)[:, 0]
     rows = pd.Index(images["image_id"]).get_indexer(boxes["image_id"])
     on_image = pd.Series(rows).groupby(rows).indices
-    corners, classes, finding = (
-        boxes[CORNERS].to_numpy(float),
-        boxes["class"].to_numpy(),
-        np.arange(len(boxes)),
-    )
+    corners, classes, finding = (boxes[CORNERS].to_numpy(float), boxes["class"].to_numpy(), np.arange(len(boxes)))
     for row in sorted(on_image, key=images["position"].fillna(0).to_numpy().__getitem__):
         if before[row] == row or before[row] not in on_image:
             continue

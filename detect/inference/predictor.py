@@ -12,6 +12,7 @@ from data_tools.errors import UserError
 from data_tools.parallel import cores
 from data_tools.pixels.frame import Units, Unreadable, plain_frame
 from data_tools.series import neighbours
+from data_tools.task import Task, column
 from detect.config import ModelName, Precision, make_config
 from detect.evaluation.operating import OperatingPoints
 from detect.inference.inputs import Failure, File, Item, Reader, find_files, stack
@@ -117,29 +118,19 @@ class Predictor:
                 boxes = [
                     Box(task.findings[int(k)], *box) for *box, k in found if box[4] >= self.operating.box_threshold()
                 ]
-                flagged = bool(boxes or row.get("classifier_positive", "classifier_class" in row))
+                reading = _reading(row, bool(boxes), task)
+                flagged = reading not in ("negative", task.negative)
                 heat = outputs["classifier"][1][number] if flagged and not boxes else None
-                results.append(
-                    Result(
-                        item.image_id,
-                        _reading(row, bool(boxes), flagged),
-                        boxes,
-                        row,
-                        flagged,
-                        heat,
-                        item,
-                        preprocessing,
-                    )
-                )
+                results.append(Result(item.image_id, reading, boxes, row, flagged, heat, item, preprocessing))
         return results
 
 
-def _reading(row: dict[str, Any], has_boxes: bool, flagged: bool) -> str:
-    if "detector_score" not in row and row.get("classifier_class"):
-        return row["classifier_class"]
-    if flagged and not has_boxes and "detector_score" in row:
-        return NOT_LOCALIZED
-    return "positive" if flagged else "negative"
+def _reading(row: dict[str, Any], has_boxes: bool, task: Task) -> str:
+    if "detector_score" in row:
+        return "positive" if has_boxes else NOT_LOCALIZED if row.get("classifier_positive") else "negative"
+    if not task.has_any and not task.exclusive:
+        return "|".join(name for name in task.classes if row[column("classifier", "positive", name)]) or "negative"
+    return row.get("classifier_class") or ("positive" if row["classifier_positive"] else "negative")
 
 
 def load(

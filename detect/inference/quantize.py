@@ -72,9 +72,8 @@ def quantize_where_accurate(run: Run, dataset: Dataset, folder: Path) -> tuple[O
         )
         kept = bool(before - after < MOST_LOSS)
         trials[model] = {"metric": key[2], "fp32": before, "int8": after, "kept": kept}
-        say(
-            f"{model}: validation {key[2]} {before:.3f} in fp32, {after:.3f} in int8, so {'int8' if kept else 'fp32'} is kept."
-        )
+        choice = "int8" if kept else "fp32"
+        say(f"{model}: validation {key[2]} is {before:.3f} in fp32 and {after:.3f} in int8, so {choice} is kept.")
         small.replace(plain) if kept else small.unlink()
 
     evidence = Evidence.gather(dataset, scored(description.models, ".onnx"))

@@ -42,7 +42,9 @@ class Result:
     def overlay(self, true_boxes: Sequence[Box] = ()) -> Image.Image:
         frame = self.item.frame
         heat = None if self.heat is None else (self.heat, self.preprocessing.placement(frame.size))
-        return draw_overlay(self.preprocessing.shown(frame), self.boxes, true_boxes, heat, self.reading if heat else "")
+        score = self.columns.get(f"classifier_score:{self.reading}", self.columns.get("classifier_score"))
+        caption = self.reading if score is None else f"{self.reading} {score:.2f}"
+        return draw_overlay(self.preprocessing.shown(frame), self.boxes, true_boxes, heat, caption if heat else "")
 
     def _repr_png_(self) -> bytes:
         buffer = io.BytesIO()

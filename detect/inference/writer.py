@@ -22,16 +22,7 @@ from detect.inference.result import Result
 from detect.inference.truth import TrueBoxes
 from detect.report.index import write_index
 
-FILES = [
-    "images.csv",
-    "boxes.csv",
-    "patients.csv",
-    "findings.csv",
-    "coco.json",
-    "index.html",
-    "overlays",
-    "dicom",
-]
+FILES = ["images.csv", "boxes.csv", "patients.csv", "findings.csv", "coco.json", "index.html", "overlays", "dicom-sr"]
 _ABOUT = ["image_id", "result", "group", "series", "position", "width", "height", "overlay", "error"]
 
 
@@ -111,7 +102,7 @@ class Writer:
         if self._sources is not None:
             from detect.inference.dicom_sr import write_reports
 
-            write_reports(self.folder / "dicom", boxes, self._sources, description.versions["detect-findings"])
+            write_reports(self.folder / "dicom-sr", boxes, self._sources, description.versions["detect-findings"])
         return images, boxes, patients
 
     def _patients(self, scored: pd.DataFrame) -> pd.DataFrame:
@@ -126,6 +117,7 @@ class Writer:
         at_risk = folders.isin({failure.image_id.rpartition("/")[0] for failure in self.failed}) & (
             scored["series"] != ""
         )
+        at_risk |= scored["group"].isin({failure.group for failure in self.failed})
         patients["incomplete"] = patients["group"].isin(scored["group"][at_risk]).astype(int)
         for name in patients.filter(regex="^[a-z]+_positive"):
             patients[name] = patients[name].astype("Int64").mask((patients[name] == 0) & (patients["incomplete"] == 1))

@@ -96,13 +96,7 @@ def small_network(name: str, channels: int) -> tuple[nn.Module, list[int]]:
         return nn.Sequential(*layers), [120, 84]
     if name == "batchnorm-cnn":
         for a, b in pairwise([channels, 32, 64, 128]):
-            layers += [
-                nn.Conv2d(a, b, 3, padding=1),
-                nn.BatchNorm2d(b),
-                nn.ReLU(),
-                nn.MaxPool2d(2),
-                nn.Dropout(0.25),
-            ]
+            layers += [nn.Conv2d(a, b, 3, padding=1), nn.BatchNorm2d(b), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout(0.25)]
         return nn.Sequential(*layers), [256]
     for a, b in pairwise([channels, 32, 64, 128, 128]):
         layers += [nn.Conv2d(a, b, 3), nn.ReLU(), nn.MaxPool2d(2)]

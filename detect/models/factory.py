@@ -22,12 +22,7 @@ Network = FasterRCNN | TorchvisionRCNN | Classifier
 
 def build(model: str, description: Description, weights: str = "none") -> Network:
     """A detector or a classifier whose backbone starts from `weights`."""
-    config, plan, task, channels = (
-        description.config,
-        description.plan,
-        description.task,
-        description.channels,
-    )
+    config, plan, task, channels = (description.config, description.plan, description.task, description.channels)
     normalize = Normalize(description.mean, description.std, each_image=config.normalize == "image")
 
     def backbone(stride: int, source: str = weights) -> Backbone:

@@ -104,12 +104,7 @@ def _sizes(dataset: Dataset, preprocessing: Preprocessing, figures: Figures) -> 
     width, height, count = sizes.iloc[0]
     with figures.add("sizes", f"Image sizes. The commonest is {width}×{height} ({count:,} images).") as axes:
         axes.scatter(
-            sizes["width"],
-            sizes["height"],
-            8 + 300 * sizes["count"] / count,
-            COLOURS[0],
-            alpha=0.5,
-            linewidths=0,
+            sizes["width"], sizes["height"], 8 + 300 * sizes["count"] / count, COLOURS[0], alpha=0.5, linewidths=0
         )
         axes.set(
             xlabel="Width (px)",

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from data_tools.dataset import Dataset
+from data_tools.audit import split_counts
+from data_tools.dataset import STATES, Dataset
 from data_tools.errors import UserError
 from data_tools.pixels.preprocessing import Preprocessing
 from detect.config import Config
@@ -15,10 +16,10 @@ from detect.evaluation.measure import Measured
 from detect.report.curves import draw_confusions, draw_curves, draw_history
 from detect.report.figures import Figures
 from detect.report.gallery import gallery
-from detect.report.methods import methods
 from detect.report.page import Picture, write_page
 from detect.report.summary import difference_table, subgroup_table, summary_table
 from detect.run import Run
+from detect.training.plan import SMALL_NETWORKS
 
 _SHOWN = 8
 
@@ -49,7 +50,7 @@ def write_comparison_report(
         verdict=comparison.verdict,
         patients=len(cohort.patients),
         images=len(cohort.images),
-        artificial=bool(dataset.settings.get("fixed_negatives")),
+        artificial=dataset.settings.get("fixed_negatives"),
         brief={level: summary_table(metrics, level, baseline, brief=True) for level in levels},
         full={level: summary_table(metrics, level, baseline) for level in levels},
         out_of_fold={level: summary_table(comparison.out_of_fold, level, brief=True) for level in levels},
@@ -61,7 +62,14 @@ def write_comparison_report(
         galleries=galleries,
         gallery_source=comparison.sources[0].name,
         no_pictures=no_pictures,
-        methods=methods(comparison, dataset, runs, config),
+        counts=split_counts(dataset).set_index("split"),
+        scored=cohort.images["status"].value_counts().reindex(STATES, fill_value=0).to_dict(),
+        task=cohort.task,
+        runs=runs,
+        sources=comparison.sources,
+        models={model for measured in comparison.measured for model in measured.predictions.models},
+        small_networks=SMALL_NETWORKS,
+        settings=config,
     )
 
 
@@ -84,10 +92,8 @@ def _galleries(measured: Measured, dataset: Dataset, preprocessing: Preprocessin
         chosen["Surest wrong classes"] = table.filter(like="classifier_score:").max(axis=1)[wrong]
 
     def caption(row: int) -> str:
-        said = [
-            f"{model} {table[f'{model}_score'][row]:.2f}, {'positive' if table[f'{model}_positive'][row] else 'negative'}"
-            for model in models
-        ]
+        scores = ((model, table[f"{model}_score"][row], table[f"{model}_positive"][row]) for model in models)
+        said = [f"{model} {score:.2f}, {'positive' if called else 'negative'}" for model, score, called in scores]
         said += [f"called {table['classifier_class'][row] or 'negative'}"] if "classifier_class" in table else []
         return f"truly {images['label'][row] or images['status'][row]}; " + "; ".join(said)
 

@@ -28,11 +28,7 @@ def draw_curves(comparison: Comparison, figures: Figures) -> None:
                         for kind in ("score", "probability", "positive")
                     )
                     lines.append(
-                        (
-                            f"{source.prefix}{model} {target}".strip(),
-                            truths[target][known].to_numpy() == 1,
-                            *values,
-                        )
+                        (f"{source.prefix}{model} {target}".strip(), truths[target][known].to_numpy() == 1, *values)
                     )
     if lines := lines[:_MOST_LINES]:
         with figures.add("roc", "ROC curves of images. A dot marks each operating point.") as axes:
@@ -113,10 +109,7 @@ def draw_confusions(comparison: Comparison, figures: Figures) -> None:
                         color="white" if shares[row, place] > 0.6 else "black",
                     )
             axes.set_xticks(
-                range(len(labels)),
-                labels,
-                rotation=40 * (len(labels) > 2),
-                ha="right" if len(labels) > 2 else "center",
+                range(len(labels)), labels, rotation=40 * (len(labels) > 2), ha="right" if len(labels) > 2 else "center"
             )
             axes.set_yticks(range(len(labels)), labels)
             axes.set(xlabel="Predicted", ylabel="True")
@@ -131,20 +124,8 @@ def draw_history(history: pd.DataFrame, prefix: str, number: int, figures: Figur
         with figures.add(f"loss-{number}-{model}", caption) as axes:
             for fold, part in enumerate(folds):
                 hide = "_" * bool(fold)
-                axes.plot(
-                    part["images_seen"],
-                    part["train_loss"],
-                    marker=".",
-                    label=f"{hide}training",
-                    **line_style(0),
-                )
-                axes.plot(
-                    part["images_seen"],
-                    part["val_loss"],
-                    marker=".",
-                    label=f"{hide}validation",
-                    **line_style(1),
-                )
+                axes.plot(part["images_seen"], part["train_loss"], marker=".", label=f"{hide}training", **line_style(0))
+                axes.plot(part["images_seen"], part["val_loss"], marker=".", label=f"{hide}validation", **line_style(1))
                 axes.fill_between(
                     part["images_seen"], part["train_loss"], part["val_loss"], color="0.9", label=f"{hide}gap"
                 )

@@ -15,10 +15,7 @@ _SIDE = 420
 
 
 def gallery(
-    dataset: Dataset,
-    preprocessing: Preprocessing,
-    captions: Mapping[int, str],
-    predicted: pd.DataFrame | None = None,
+    dataset: Dataset, preprocessing: Preprocessing, captions: Mapping[int, str], predicted: pd.DataFrame | None = None
 ) -> list[Picture]:
     """`captions` are by row of the dataset. `predicted` holds the boxes to draw beside the true ones."""
     pictures = {}

@@ -87,13 +87,5 @@ def subgroup_table(subgroups: pd.DataFrame) -> Table:
             ["column", "subgroup", "patients", "images", "model"], sort=False
         ):
             cells = {row["metric"]: cell(row) for _, row in part.iterrows()}
-            rows.append(
-                [
-                    f"{name}: {value}",
-                    f"{patients:,}",
-                    f"{images:,}",
-                    model,
-                    *(cells.get(n, "") for n in names),
-                ]
-            )
+            rows.append([f"{name}: {value}", f"{patients:,}", f"{images:,}", model, *(cells.get(n, "") for n in names)])
     return Table(["Subgroup", "Patients", "Images", "Model", *map(metric_name, names)], rows)

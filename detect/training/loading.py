@@ -26,12 +26,7 @@ def fully_boxed(dataset: Dataset) -> np.ndarray:
 
 class Samples(torch.utils.data.Dataset):
     def __init__(
-        self,
-        source: CachedImages,
-        description: Description,
-        rows: np.ndarray,
-        crop: int,
-        augment: bool = True,
+        self, source: CachedImages, description: Description, rows: np.ndarray, crop: int, augment: bool = True
     ) -> None:
         dataset, config, task = source.dataset, description.config, description.task
         self.source, self.task, self.crop, self.seed = source, task, crop, config.seed

@@ -14,12 +14,7 @@ _FEWEST = 200  # below this, the hardest would be a handful of images, learnt by
 
 
 def mine(
-    network: nn.Module,
-    source: CachedImages,
-    negatives: np.ndarray,
-    most: int,
-    cluster: Cluster,
-    precision: str,
+    network: nn.Module, source: CachedImages, negatives: np.ndarray, most: int, cluster: Cluster, precision: str
 ) -> list[tuple[int, float, float]]:
     """The row of each hard negative, and the centre on the canvas of its most confident box."""
     rows = np.sort(np.random.default_rng(0).permutation(negatives)[:most])

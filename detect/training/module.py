@@ -75,11 +75,7 @@ class Training(LightningModule):
         """Every stretch between checkpoints starts from a known random state, resumed or not."""
         entropy = [self.config.seed, self.progress.step, self.job.cluster.rank]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
-        self.losses, self.steps, self.checked_at = (
-            torch.zeros((), device=self.device),
-            0,
-            self.progress.seconds,
-        )
+        self.losses, self.steps, self.checked_at = (torch.zeros((), device=self.device), 0, self.progress.seconds)
         self.stretch_began = monotonic()
 
     def _spent(self) -> float:
@@ -144,10 +140,7 @@ class Training(LightningModule):
         score, metrics = self.job.validate(progress.monitored)
         validated = monotonic()
         if self.job.mine and not progress.hard_from and _MINE_FROM <= self._spent() < _MINE_UNTIL:
-            progress.hard, progress.hard_from = (
-                self.job.mine(progress.images_seen),
-                progress.step + _PREFETCHED,
-            )
+            progress.hard, progress.hard_from = (self.job.mine(progress.images_seen), progress.step + _PREFETCHED)
         began += monotonic() - validated  # mining is no part of a check's usual cost
         self.network.train()
 
@@ -155,7 +148,7 @@ class Training(LightningModule):
             self.best, progress.best_score, progress.stale_checks = weights, score, 0
         else:
             progress.stale_checks += 1
-        progress.finished |= progress.stale_checks >= self.config.patience
+        progress.finished |= progress.stale_checks >= self.plan.patience
         progress.check_seconds, progress.seconds = (cluster.agree(monotonic() - t) for t in (began, self.started))
         progress.history.append(
             {

@@ -46,6 +46,7 @@ class Plan(Settings):
     precision: Precision
     minutes: float | None
     epochs: int | None
+    patience: int = 10
     reasons: dict[str, str]
 
     @property
@@ -98,94 +99,111 @@ def _learning_rate(backbone: str, config: Config) -> float:
     return 4e-4 if backbone.startswith(("resnet", "mobilenet", "efficientnet", "regnet")) else 2e-4
 
 
+class _Choices:
+    """The plan as it is made. A setting that the user gave always wins."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.values: dict[str, Any] = {"minutes": config.minutes, "epochs": None}
+        self.reasons: dict[str, str] = {}
+
+    def __call__(self, name: str, value: Any, reason: str) -> Any:
+        given = getattr(self.config, name)
+        self.values[name], self.reasons[name] = (value, reason) if given is None else (given, "as you set it")
+        return self.values[name]
+
+
 def make_plan(dataset: Dataset, config: Config, machine: Machine) -> Plan:
-    gpu, rows = machine.device == "cuda", _training_rows(dataset)
-    train, values, reasons = dataset.images.iloc[rows], {}, {}
-
-    def choose(name: str, value: Any, reason: str) -> Any:
-        given = getattr(config, name)
-        values[name], reasons[name] = (value, reason) if given is None else (given, "as you set it")
-        return values[name]
-
+    choose, gpu = _Choices(config), machine.device == "cuda"
     size = choose("size", *choose_size(dataset, gpu))
+    _choose_slices(choose, dataset)
+    _choose_backbone(choose, size, gpu)
+    _choose_heads(choose, dataset, size, gpu)
+    crop = _choose_windows(choose, dataset, size, gpu)
+    _choose_schedule(choose, dataset, size, crop, machine)
+    return Plan(**choose.values, reasons=choose.reasons)
+
+
+def _choose_slices(choose: _Choices, dataset: Dataset) -> None:
+    ordered, rows = (dataset.images["series"] != "").all(), _training_rows(dataset)
+    if choose.config.slices == 3 and not ordered:
+        raise UserError(
+            "slices=3 needs ordered slices: DICOM with positions, volumes, or files prepared with a pattern "
+            r"for the series and the slice number, such as --set 'series=(\d+)_(\d+)'."
+        )
+    if ordered and (dataset.neighbours[rows, 0] != dataset.neighbours[rows, 2]).mean() >= 0.8:
+        choose("slices", 3, "slices have neighbours")
+    else:
+        choose("slices", 1, "the images are not ordered slices")
+
+
+def _choose_backbone(choose: _Choices, size: Size, gpu: bool) -> None:
+    config = choose.config
     if config.architecture == "torchvision" and config.weights == "coco":
         backbone = choose("backbone", "resnet50", "the one that the COCO weights are for")
     elif gpu and config.architecture == "compact":
         backbone = choose("backbone", "convnext_tiny.fb_in22k_ft_in1k", "a GPU affords a stronger backbone")
     else:
-        backbone = choose("backbone", "resnet18.a1_in1k", "learns fastest on a CPU")
+        backbone = choose("backbone", "resnet18.a1_in1k", "small, and quick on a CPU")
     if min(size) < SMALL_NETWORKS.get(backbone, 0):
         raise UserError(f"{backbone} needs --size {SMALL_NETWORKS[backbone]} or more.")
+    choose("learning_rate", _learning_rate(backbone, config), "suits this kind of backbone under AdamW")
 
-    ordered = (dataset.images["series"] != "").all()
-    if config.slices == 3 and not ordered:
-        raise UserError(
-            "slices=3 needs ordered slices: DICOM with positions, volumes, or files prepared with a pattern "
-            r"for the series and the slice number, such as --set 'series=(\d+)_(\d+)'."
-        )
-    stacked = ordered and (dataset.neighbours[rows, 0] != dataset.neighbours[rows, 2]).mean() >= 0.8
-    choose("slices", *((3, "slices have neighbours") if stacked else (1, "the images are not ordered slices")))
 
-    sides = box_sides(dataset, size, config.resize == "stretch", rows)
-    small, large = np.quantile(sides, [0.05, 0.95]) if len(sides) else (32, 128)
+def _box_sizes(dataset: Dataset, config: Config, size: Size) -> np.ndarray:
+    """The 5th, 25th and 95th percentile of the training boxes' sides."""
+    sides = box_sides(dataset, size, config.resize == "stretch", _training_rows(dataset))
+    return np.quantile(sides if len(sides) else size, [0.05, 0.25, 0.95])
+
+
+def _choose_heads(choose: _Choices, dataset: Dataset, size: Size, gpu: bool) -> None:
+    small, quarter, large = _box_sizes(dataset, choose.config, size)
     low = max(4, min(small * 1.1, large / 3))
     anchors = np.geomspace(low, max(large, 3 * low), 4).round().tolist()
     choose("anchors", anchors, f"nine boxes in ten are between {small:.0f} and {large:.0f} px")
-    fine = len(sides) > 0 and np.quantile(sides, 0.25) < 12
-    choose(
-        "stride",
-        *((4, "a quarter of the boxes are under 12 px") if fine else (8, "most boxes are over 12 px")),
-    )
-    counts = np.bincount(dataset.box_rows, minlength=len(dataset.images))[rows]
+    choose("stride", 4 if quarter < 12 else 8, f"a quarter of the boxes are under {quarter:.0f} px")
+    counts = np.bincount(dataset.box_rows, minlength=len(dataset.images))[_training_rows(dataset)]
     crowd = int(np.quantile(counts[counts > 0], 0.99)) if counts.any() else 1
-    choose(
-        "proposals",
-        int(np.clip(3 * crowd, 32 if gpu else 16, 1000)),
-        f"99% of boxed images have {crowd} or fewer",
-    )
-    choose(
-        "width",
-        *((128, "a GPU affords wider heads") if gpu else (64, "light heads leave time for the backbone")),
-    )
+    proposals = int(np.clip(3 * crowd, 32 if gpu else 16, 1000))
+    choose("proposals", proposals, f"nearly all images have {crowd} or fewer boxes")
+    choose("width", 128 if gpu else 64, "a GPU affords wide heads" if gpu else "light heads leave time to the backbone")
 
-    window = _round(max(4 * large, _USUAL * (1.5 if gpu else 0.75)))
-    unboxed = (train["status"] == "positive").sum() > 0.1 * (train["status"] == "boxed").sum()
-    if len(sides) and not unboxed and 2 * min(window, size[0]) * min(window, size[1]) <= size[0] * size[1]:
-        crop = choose("crop", window, "findings are small, so the detector trains on windows around them")
+
+def _choose_windows(choose: _Choices, dataset: Dataset, size: Size, gpu: bool) -> int:
+    config, status = choose.config, dataset.images["status"].iloc[_training_rows(dataset)]
+    window = _round(max(4 * _box_sizes(dataset, config, size)[2], _USUAL * (1.5 if gpu else 0.75)))
+    if 2 * min(window, size[0]) * min(window, size[1]) > size[0] * size[1]:
+        crop = choose("crop", 0, "findings are large enough for the detector to train on whole images")
+    elif (status == "positive").sum() > 0.1 * (status == "boxed").sum():
+        crop = choose("crop", 0, "many findings have no box, and could be cut off")
     else:
-        crop = choose("crop", 0, "the detector trains on whole images")
+        crop = choose("crop", window, "findings are small, so the detector trains on windows around them")
     if 0 < crop < 64:
         raise UserError(f"crop={crop} is too small. Use 64 or more, or 0 for whole images.")
-
-    sparse = "windows seldom fall on the places that cause false alarms"
-    choose(
-        "hard_negatives",
-        *((True, sparse) if crop else (False, "whole images already show every false alarm")),
-    )
+    reason = "windows seldom fall on false alarms" if crop else "whole images already show every false alarm"
+    choose("hard_negatives", crop > 0, reason)
     mirror = config.flip and config.architecture == "compact" and (gpu or crop > 0)
-    choose("flip_average", mirror, "it halves the speed of prediction, and pays for small findings")
-    pixels = size[0] * size[1] / _USUAL**2
+    choose("flip_average", mirror, "it pays for small findings, and halves the speed of prediction")
+    return crop
+
+
+def _choose_schedule(choose: _Choices, dataset: Dataset, size: Size, crop: int, machine: Machine) -> None:
+    config, gpu, pixels = choose.config, machine.device == "cuda", size[0] * size[1] / _USUAL**2
     if gpu:
         fits = 2 ** int(np.log2(max(2, machine.gpu_memory * 4 / pixels)))
         choose("batch_size", min(32, fits), f"fits {machine.gpu_memory:.0f} GiB")
     else:
-        step = (crop / _USUAL) ** 2 or pixels
-        choose(
-            "batch_size",
-            16 if step < 0.6 and pixels <= 4 else 8 if pixels <= 9 else 4,
-            "small batches make more updates",
-        )
-    choose("learning_rate", _learning_rate(backbone, config), "usual for this kind of backbone under AdamW")
-    choose(
-        "precision",
-        *(("bf16", "the hardware has it") if machine.bf16 else ("fp32", "the hardware lacks bf16")),
-    )
+        light = ((crop / _USUAL) ** 2 or pixels) < 0.6 and pixels <= 4
+        choose("batch_size", 16 if light else 8 if pixels <= 9 else 4, "small batches make more updates")
+    choose("precision", "bf16" if machine.bf16 else "fp32", f"the hardware {'has' if machine.bf16 else 'lacks'} bf16")
 
-    values["minutes"] = config.minutes
+    epochs = 0
     if config.minutes is None:
         affordable = 200_000 if gpu else max(8_000, 16_000 / pixels)
-        epochs = int(np.clip(round(affordable / epoch_size(train, dataset.task, config)), 1, 50))
-        choose("epochs", epochs, f"about {affordable:,.0f} images or 50 passes; --minutes bounds by the clock")
+        each = epoch_size(dataset.images.iloc[_training_rows(dataset)], dataset.task, config)
+        enough = np.clip(4_000 / each, 50, 150)  # a small set needs more passes to make enough updates
+        epochs = round(np.clip(affordable / each, 1, enough))
+        epochs = choose("epochs", epochs, f"about {epochs * each:,} images; --minutes bounds by the clock instead")
     else:
-        values["epochs"], reasons["minutes"] = None, "as you set it"
-    return Plan(**values, reasons=reasons)
+        choose("minutes", config.minutes, "")
+    choose("patience", max(10, epochs // 3), "checks without gain before stopping early")

@@ -16,10 +16,7 @@ _BOXED_SHARE = 0.75  # the least part of a detector's positives that have boxes
 
 def epoch_size(images: pd.DataFrame, task: Task, config: Config) -> int:
     """Every positive once with its share of negatives, and never more than the labelled images."""
-    labelled, positives = (
-        (images["status"] != "unknown").sum(),
-        images["status"].isin(["boxed", "positive"]).sum(),
-    )
+    labelled, positives = ((images["status"] != "unknown").sum(), images["status"].isin(["boxed", "positive"]).sum())
     if task.softmax or not config.rebalance:
         return max(1, int(labelled))
     return max(1, int(min(labelled, round(positives * (1 + config.negatives_per_positive)))))

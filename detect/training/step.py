@@ -12,10 +12,7 @@ from detect.models.faster_rcnn.model import FasterRCNN
 from detect.models.layers import to_input
 from detect.models.structures import Targets
 
-_HEAD_RATE, _MOST_FACTOR = (
-    1e-3,
-    5,
-)  # the compact detector's new layers learn faster than a gently tuned backbone
+_HEAD_RATE, _MOST_FACTOR = (1e-3, 5)  # the compact detector's new layers learn faster than a gently tuned backbone
 _WARM_UP = 0.05  # of the budget
 _STEPS_BEFORE_CAPTURE = 3
 
@@ -31,12 +28,7 @@ def make_optimizer(network: Network, rate: float, weight_decay: float) -> torch.
     # The rate is a tensor, so that a captured graph sees it change.
     return torch.optim.AdamW(
         [
-            {
-                "params": parameters,
-                "peak": peak,
-                "lr": torch.tensor(peak, device=device),
-                "weight_decay": decay,
-            }
+            {"params": parameters, "peak": peak, "lr": torch.tensor(peak, device=device), "weight_decay": decay}
             for (peak, decay), parameters in groups.items()
         ],
         fused=True,

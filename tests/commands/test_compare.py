@@ -99,10 +99,7 @@ def test_test_labels_change_no_threshold_calibration_or_fusion(study, tmp_path):
     )
     first, second = (
         detect.compare(
-            out=tmp_path / name,
-            dataset=data / "data",
-            predictions={"x": study / "results/predictions"},
-            set=FEW,
+            out=tmp_path / name, dataset=data / "data", predictions={"x": study / "results/predictions"}, set=FEW
         )
         for name, data in [("a", study), ("b", tmp_path)]
     )

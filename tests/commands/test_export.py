@@ -27,9 +27,7 @@ def test_onnxruntime_equals_torch_at_any_batch_size(study, exported, model, batc
     with torch.no_grad():
         expected = load_trained(detect.Run.load(study / "run"), model)(torch.from_numpy(images))
     for found, wanted in zip(
-        onnxruntime.InferenceSession(exported / f"{model}.onnx").run(None, {"images": images}),
-        expected,
-        strict=True,
+        onnxruntime.InferenceSession(exported / f"{model}.onnx").run(None, {"images": images}), expected, strict=True
     ):
         used = expected.scores.numpy() > 0 if model == "detector" else ...
         np.testing.assert_allclose(found[used], wanted.numpy()[used], atol=2e-3)
@@ -49,10 +47,7 @@ def test_predict_gives_the_same_tables_from_an_export_with_or_without_detections
 
 def test_an_export_describes_itself_and_runs_without_torch(study, exported):
     description = json.loads((exported / "model.json").read_text())
-    assert (description["onnx"]["input"]["shape"], description["task"]["findings"]) == (
-        ["batch", 1, 64, 64],
-        ["spot"],
-    )
+    assert (description["onnx"]["input"]["shape"], description["task"]["findings"]) == (["batch", 1, 64, 64], ["spot"])
     code = "import sys, detect; detect.load(sys.argv[1]).predict(sys.argv[2]); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, exported, study / "images/p00_0.png"]).returncode == 0
 

@@ -45,11 +45,7 @@ def test_same_names_do_not_collide_and_a_failed_file_is_not_negative(study, tmp_
     write(tmp_path / "in/b/broken.png", "nothing")
     write(tmp_path / "in/b/notes.txt", "not an image")
     result = run_cli("predict", study / "run", tmp_path / "in/a/x.png", tmp_path / "in/b", "--out", tmp_path / "out")
-    assert (result.returncode, "broken.png" in result.stdout, "Traceback" in result.stderr) == (
-        2,
-        True,
-        False,
-    )
+    assert (result.returncode, "broken.png" in result.stdout, "Traceback" in result.stderr) == (2, True, False)
     images = pd.read_csv(tmp_path / "out/images.csv", index_col=0)
     assert images["detector_positive"].isna().to_dict() == {
         "a/x.png": False,
@@ -184,13 +180,10 @@ def test_boxes_are_linked_across_neighbouring_slices_only():
 def test_a_structured_report_reads_back_and_references_its_images(ct_study, tmp_path):
     folder = series_of(ct_study)
     found = detect.predict(ct_study / "run", folder, tmp_path, threshold=0.02, dicom_sr=True, overlays="none")
-    (path,) = (tmp_path / "dicom").iterdir()
+    (path,) = (tmp_path / "dicom-sr").iterdir()
     report = highdicom.sr.srread(path)
     groups = report.content.get_planar_roi_measurement_groups()
-    assert (report.ContentTemplateSequence[0].TemplateIdentifier, report.StudyInstanceUID) == (
-        "1500",
-        folder.name,
-    )
+    assert (report.ContentTemplateSequence[0].TemplateIdentifier, report.StudyInstanceUID) == ("1500", folder.name)
     assert len(groups) == len(found.boxes) > 0
     for group, (_, box) in zip(groups, found.boxes.iterrows(), strict=True):
         np.testing.assert_allclose(

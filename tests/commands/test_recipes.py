@@ -73,13 +73,7 @@ def test_torchvisions_detector_trains_behind_the_same_commands(study, tmp_path):
 def test_later_layers_of_settings_win(tmp_path):
     path = write(tmp_path / "c.yaml", "epochs: 3\nsize: [64, 96]\nclass_order: [007, no]\nflip: no\nseed: 1")
     config = make_config({"seed": 9, "zoom": 0.3}, path, ["seed=2", "columns.x=left", "group=[a-z]+(\\d)"], minutes=1)
-    assert (config.epochs, config.minutes, config.seed, config.zoom, config.size) == (
-        None,
-        1,
-        2,
-        0.3,
-        (64, 96),
-    )
+    assert (config.epochs, config.minutes, config.seed, config.zoom, config.size) == (None, 1, 2, 0.3, (64, 96))
     assert (config.class_order, config.flip, config.columns) == (["007", "no"], False, {"x": "left"})
     with pytest.raises(UserError, match="Did you mean 'batch_size'"):
         make_config(None, None, ["batchsize=3"])
@@ -109,8 +103,7 @@ VALUES = st.sampled_from(
 
 
 @given(
-    st.dictionaries(st.sampled_from([*Config.model_fields, "?", "[a]", "columns.x"]), VALUES, max_size=3),
-    st.booleans(),
+    st.dictionaries(st.sampled_from([*Config.model_fields, "?", "[a]", "columns.x"]), VALUES, max_size=3), st.booleans()
 )
 def test_any_config_gives_settings_or_a_message(tmp_path, values, in_file):
     path = write(tmp_path / "c.yaml", "".join(f"{name}: {value}\n" for name, value in values.items()))
@@ -122,3 +115,12 @@ def test_any_config_gives_settings_or_a_message(tmp_path, values, in_file):
         assert len(str(error)) > 20
     else:
         assert Config(**config.model_dump(mode="json")).model_dump() == config.model_dump()
+
+
+def test_classes_that_do_not_exclude_each_other(tmp_path):
+    images = class_folders(tmp_path / "images", ["a", "b", "c"])
+    rows = "".join(f"{name}/{n}.png,{name}{'|d' * (n % 2)}\n" for name in "abc" for n in range(12))
+    detect.prepare(images, tmp_path / "data", labels=write(tmp_path / "l.csv", "image,label\n" + rows), group="image")
+    run = detect.train(tmp_path / "data", tmp_path / "run", epochs=1, set=TINY)
+    assert "macro_auroc" in set(detect.compare(run.path, tmp_path / "out", set={"resamples": 20}).metrics["metric"])
+    assert detect.load(run.path, threshold=0).predict(images / "a/0.png")[0].reading == "a|b|c|d"

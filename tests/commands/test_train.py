@@ -151,11 +151,7 @@ def test_a_full_disk_ends_in_a_message_and_resume_goes_on(study, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
     result = run_cli("train", study / "data", "--out", tmp_path, "--epochs", 2, *as_set(TINY), preexec_fn=small_files)
-    assert (result.returncode, "disk is full" in result.stderr, "Traceback" in result.stderr) == (
-        2,
-        True,
-        False,
-    )
+    assert (result.returncode, "disk is full" in result.stderr, "Traceback" in result.stderr) == (2, True, False)
     assert len(detect.train(study / "data", tmp_path, resume=True).history) == 4
 
 

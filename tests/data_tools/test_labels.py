@@ -104,9 +104,7 @@ def test_readers_boxes_merge_but_one_readers_do_not(images):
 def test_image_labels_beside_boxes(images):
     boxes = write(images.parent / "boxes.csv", "image,x,y,w,h\na,1.5,2,10,10")
     built = tabulated(
-        images,
-        boxes,
-        write(images.parent / "all.csv", "image,label,sex\na,cyst,F\nb,Cyst,M\nc,Normal,F\na,cyst,"),
+        images, boxes, write(images.parent / "all.csv", "image,label,sex\na,cyst,F\nb,Cyst,M\nc,Normal,F\na,cyst,")
     )
     assert box_rows(built) == BOX
     assert built.dataset.images[["status", "label", "sex"]].to_numpy().tolist() == [
@@ -219,20 +217,7 @@ def test_the_negative_class_never_follows_the_alphabet(tmp_path, folders, negati
 
 
 JUNK = st.sampled_from(
-    [
-        *",;\t\n\"'|#<>[]{}:-./\\ \x000",
-        "",
-        "1e999",
-        "nan",
-        "null",
-        "-1",
-        "a",
-        "b.png",
-        "=1+1",
-        "é",
-        "9" * 30,
-        "true",
-    ]
+    [*",;\t\n\"'|#<>[]{}:-./\\ \x000", "", "1e999", "nan", "null", "-1", "a", "b.png", "=1+1", "é", "9" * 30, "true"]
 )
 SAMPLES = {
     "labels.csv": "image,patient_id,slice,class,x,y,w,h,split\na.png,p,0,cyst,1,2,10,10,train\nb.png,q,0,,,,,,test\n",
@@ -258,3 +243,23 @@ def test_any_damaged_label_file_gives_a_dataset_or_a_message(images, name, edits
     else:
         assert all(built.dataset.checks().values())
         assert np.isfinite(built.dataset.boxes[["x1", "y1", "x2", "y2"]].to_numpy(float)).all()
+
+
+def test_a_class_that_never_has_a_box_is_asked_about(images):
+    text = "image,class,x,y,w,h\na,fracture,1,2,3,4\nb,no fracture,,,,\nc,no fracture,,,,"
+    with pytest.raises(UserError, match="no fracture never has a box"):
+        from_table(images, text)
+    assert statuses(from_table(images, text, negative="no fracture"))["b.png"] == "negative"
+
+
+def test_a_numbered_patient_is_not_the_slice_of_that_number(tmp_path):
+    for number in range(1, 5):
+        dicom(tmp_path / f"images/{number}.dcm", noise(number), PatientID="21"[number > 2])
+    built = from_table(tmp_path / "images", "patient,label\n1,0\n2,1", group=None)
+    assert list(statuses(built).values()) == ["unknown", "unknown", "negative", "negative"]
+
+
+def test_a_table_of_patients_beside_class_folders(tmp_path):
+    images = pictures(tmp_path / "images", "set/train/normal/a.png", "set/test/ill/b.png")
+    built = from_table(images, "image,patient\na,P1\nb,p2", group=None).dataset.images
+    assert built[["group", "label"]].to_numpy().tolist() == [["p2", "ill"], ["P1", "normal"]]

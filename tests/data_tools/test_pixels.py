@@ -10,19 +10,7 @@ import numpy as np
 import pydicom
 import pytest
 import tifffile
-from helpers import (
-    box_rows,
-    dicom,
-    frame_of,
-    item,
-    noise,
-    noted,
-    pictures,
-    preprocessing_for,
-    save,
-    tabulated,
-    write,
-)
+from helpers import box_rows, dicom, frame_of, item, noise, noted, pictures, preprocessing_for, save, tabulated, write
 from PIL import Image
 from pydicom.data import get_testdata_file
 from pydicom.uid import ExplicitVRBigEndian, JPEG2000Lossless, JPEGLosslessSV1, JPEGLSLossless, RLELossless
@@ -69,10 +57,7 @@ def test_enhanced_multi_frame_takes_rescale_and_position_from_functional_groups(
 
 
 def test_a_voi_lut_outranks_windows_and_the_first_window_the_rest(tmp_path):
-    stored, windows = (
-        np.array([[0, 1], [2, 3]], np.uint16),
-        {"WindowCenter": [2, 100], "WindowWidth": [4, 10]},
-    )
+    stored, windows = (np.array([[0, 1], [2, 3]], np.uint16), {"WindowCenter": [2, 100], "WindowWidth": [4, 10]})
     lut = item(LUTDescriptor=[4, 0, 8])
     lut[0].add_new("LUTData", "US", [255, 0, 51, 102])
     with_lut = dicom(tmp_path / "a.dcm", stored, Modality="DX", VOILUTSequence=lut, **windows)
@@ -138,11 +123,7 @@ def test_odd_names_are_read_and_other_files_are_skipped_and_counted(tmp_path):
 
 def test_slices_are_ordered_along_their_normal_and_boxes_stay_with_their_file(tmp_path):
     for name, x in [("1", 4), ("2", 0), ("10", 2)]:
-        tags = {
-            "ImagePositionPatient": [x, 0, -x],
-            "ImageOrientationPatient": [0, 1, 0, 0, 0, 1],
-            "InstanceNumber": 1,
-        }
+        tags = {"ImagePositionPatient": [x, 0, -x], "ImageOrientationPatient": [0, 1, 0, 0, 0, 1], "InstanceNumber": 1}
         dicom(tmp_path / f"in/{name}.dcm", RAMP + x, SeriesInstanceUID="1.2", PatientID="P", **tags)
     built = tabulated(
         tmp_path / "in", write(tmp_path / "l.csv", "image,x1,y1,x2,y2\n10,1,2,3,4\n1,,,,\n2,,,,"), group=None

@@ -38,10 +38,7 @@ def test_rsna_pneumonia():
 def test_bccd():
     built = tabulated(FORMATS / "bccd/JPEGImages", FORMATS / "bccd/Annotations")
     assert counts(built) == ({"boxed": 45}, 640)
-    assert (len(noted(built, "boxes dropped")), built.dataset.task.findings) == (
-        2,
-        ["Platelets", "RBC", "WBC"],
-    )
+    assert (len(noted(built, "boxes dropped")), built.dataset.task.findings) == (2, ["Platelets", "RBC", "WBC"])
 
 
 def test_busi():
@@ -88,10 +85,7 @@ def test_the_rsna_cspine_recipe_under_the_real_tables(tmp_path):
         for number in [1, 2, 3, 4, *boxes["slice_number"][boxes["StudyInstanceUID"] == study]]:
             side = 768 if study == chosen["well"][0] and number == 1 else 512
             write_ct_slice(
-                tmp_path / "train_images" / study / f"{number}.dcm",
-                random.normal(0, 99, (side, side)),
-                study,
-                number,
+                tmp_path / "train_images" / study / f"{number}.dcm", random.normal(0, 99, (side, side)), study, number
             )
     for table in tables.iterdir():
         (tmp_path / table.name).symlink_to(table)

@@ -60,10 +60,7 @@ def test_drawn_splits_are_stratified(ill, well, seed):
 
 
 def test_without_a_patient_it_stops_and_suggests_a_pattern(tmp_path):
-    pictures(
-        tmp_path,
-        *(f"{kind}/{kind}{p}_{s}.png" for kind in ("normal", "ill") for p in range(4) for s in range(2)),
-    )
+    pictures(tmp_path, *(f"{kind}/{kind}{p}_{s}.png" for kind in ("normal", "ill") for p in range(4) for s in range(2)))
     with pytest.raises(UserError, match="which reads 'ill0' from ill/ill0_0.png.*--group image"):
         tabulated(tmp_path, group=None)
 
@@ -81,10 +78,7 @@ def test_the_higher_split_keeps_a_patient_or_a_copy(tmp_path):
     for name in ("train/normal/f_1.png", "test/normal/g_1.png"):
         save(tmp_path / name, np.zeros((30, 40), np.uint8))
     built = tabulated(tmp_path, group=r"(\w)_")
-    assert sorted(noted(built, "images left out to prevent a leak")) == [
-        "train/ill/a_1.png",
-        "train/normal/e_1.png",
-    ]
+    assert sorted(noted(built, "images left out to prevent a leak")) == ["train/ill/a_1.png", "train/normal/e_1.png"]
     assert dict(zip(built.dataset.images["group"], built.dataset.images["split"], strict=True)) == {
         "a": "test", "b": "train", "c": "val", "d": "train", "f": "train", "g": "test",
     }  # fmt: skip
@@ -133,11 +127,7 @@ def test_exact_and_near_duplicates_with_conflicting_labels(tmp_path):
         save(tmp_path / "normal" / f"{number}.png", smooth)
     original = Image.open(tmp_path / "normal/3.png")
     save(tmp_path / "ill/copy.bmp", np.asarray(original.convert("RGB")))
-    save(
-        tmp_path / "normal/small.jpg",
-        np.asarray(Image.open(tmp_path / "normal/7.png").resize((64, 64))),
-        quality=80,
-    )
+    save(tmp_path / "normal/small.jpg", np.asarray(Image.open(tmp_path / "normal/7.png").resize((64, 64))), quality=80)
     assert tabulated(tmp_path).duplicates.to_numpy().tolist() == [
         ["ill/copy.bmp", "normal/3.png", "exact", True], ["normal/7.png", "normal/small.jpg", "near", False],
     ]  # fmt: skip

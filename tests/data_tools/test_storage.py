@@ -103,3 +103,11 @@ def test_a_failure_leaves_earlier_results_and_other_files_alone(tmp_path):
 def test_two_commands_cannot_write_one_folder(tmp_path):
     with locked(tmp_path), pytest.raises(UserError, match="Another command"), locked(tmp_path):
         pass
+
+
+def test_not_even_overwrite_replaces_an_input_or_a_dataset(dataset, study):
+    labels = shutil.copy(dataset.root.parent / "labels.csv", dataset.root.parent / "boxes.csv")
+    with pytest.raises(UserError, match="would replace"):
+        detect.prepare(dataset.root, dataset.root.parent, labels=labels, overwrite=True)
+    with pytest.raises(UserError, match="would replace"):
+        detect.predict(study / "run", dataset.root, dataset.path, overwrite=True)

@@ -52,22 +52,14 @@ def test_calibration_error_and_undefined_values():
 @given(SEEDS)
 def test_multi_class_metrics_equal_scikit_learns(seed):
     random, grades = np.random.default_rng(seed), np.array(["mild", "bad", "awful"])
-    true, called, scores = (
-        np.arange(30) % 3,
-        random.integers(2 + seed % 2, size=30),
-        random.dirichlet([1] * 3, 30),
-    )
+    true, called, scores = (np.arange(30) % 3, random.integers(2 + seed % 2, size=30), random.dirichlet([1] * 3, 30))
     task = Task(findings=sorted(grades), has_any=False, has_boxes=False, exclusive=True, order=list(grades))
     columns = {"classifier_class": grades[called]}
     for number, name in enumerate(grades):
         columns |= {f"classifier_{kind}:{name}": scores[:, number] for kind in ("score", "probability")}
         columns[f"classifier_positive:{name}"] = called == number
     found = classification_metrics(
-        pd.DataFrame({"status": "positive", "label": grades[true]}),
-        columns,
-        "classifier",
-        task,
-        Resamples.none(30),
+        pd.DataFrame({"status": "positive", "label": grades[true]}), columns, "classifier", task, Resamples.none(30)
     )
     expected = {
         "accuracy": metrics.accuracy_score(true, called),

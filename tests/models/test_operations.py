@@ -62,10 +62,7 @@ def test_fusion_averages_agreeing_boxes_and_halves_a_lone_one():
         return Detections(torch.tensor([boxes]), torch.tensor([scores]), torch.zeros(1, 2, dtype=torch.long))
 
     found = fuse(
-        [
-            view([[0.0, 0, 10, 10], [50, 50, 60, 60]], [0.8, 0.6]),
-            view([[1.0, 0, 11, 10], [0, 0, 0, 0]], [0.6, 0.0]),
-        ]
+        [view([[0.0, 0, 10, 10], [50, 50, 60, 60]], [0.8, 0.6]), view([[1.0, 0, 11, 10], [0, 0, 0, 0]], [0.6, 0.0])]
     )
     torch.testing.assert_close(found.scores, torch.tensor([[0.7, 0.3]]), atol=1e-3, rtol=0)
     torch.testing.assert_close(found.boxes[0, 0], torch.tensor([0.5, 0, 10.5, 10]), atol=1e-2, rtol=0)

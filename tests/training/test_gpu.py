@@ -14,13 +14,7 @@ def test_the_cuda_graph_gives_the_losses_of_the_plain_step(tmp_path):
     losses = {}
     for graph in (True, False):
         # A low rate, or the rounding of atomic additions would soon send the two runs different ways.
-        settings = {
-            "weights": "none",
-            "cuda_graph": graph,
-            "batch_size": 8,
-            "learning_rate": 1e-5,
-            "precision": "fp32",
-        }
+        settings = {"weights": "none", "cuda_graph": graph, "batch_size": 8, "learning_rate": 1e-5, "precision": "fp32"}
         run = detect.train(
             tmp_path / "data", tmp_path / str(graph), epochs=3, size=128, backbone="resnet18", set=settings
         )

@@ -36,13 +36,7 @@ class Neck(nn.Module):
 
 class FasterRCNN(nn.Module):
     def __init__(
-        self,
-        normalize: Normalize,
-        backbone: Backbone,
-        rpn: ProposalNetwork,
-        head: BoxHead,
-        width: int,
-        targets: int,
+        self, normalize: Normalize, backbone: Backbone, rpn: ProposalNetwork, head: BoxHead, width: int, targets: int
     ) -> None:
         super().__init__()
         self.normalize, self.backbone, self.rpn, self.head = normalize, backbone, rpn, head
