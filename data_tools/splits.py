@@ -136,8 +136,9 @@ def split_problems(images: pd.DataFrame, splits: Sequence[str] = SPLITS) -> list
     for words, states in kinds.items():
         having = images[images["status"].isin(states)]
         if len(having) and (lacking := [split for split in splits if not (having["split"] == split).any()]):
+            count = having["cluster"].nunique()
+            fix = f"At least 3 such patients are needed, one for each split, and there are {count}."
             problems.append(
-                f"No patient {words} is in {' or '.join(lacking)}. At least 3 such patients are needed, "
-                f"one for each split, and there are {having['cluster'].nunique()}."
+                f"No patient {words} is in {' or '.join(lacking)}. {fix if count < 3 else 'Move some there.'}"
             )
     return problems

@@ -81,7 +81,7 @@ class Preprocessing(PixelSettings):
         placement = self.placement(frame.size)
         pixels = placement.resize(self.mapped(frame), self.interpolation == "bilinear")
         if self.colour == "hsv":
-            pixels = cv2.cvtColor(to_unit(pixels), cv2.COLOR_RGB2HSV) / np.float32([360, 1, 1])
+            pixels = cv2.cvtColor(to_unit(pixels), cv2.COLOR_RGB2HSV) / np.array([360, 1, 1], np.float32)
         pixels = quantize(pixels, self.dtype)
         if self.equalize:
             for channel in [2] if self.colour == "hsv" else range(self.channels):

@@ -23,7 +23,8 @@ def export(run: str | Path, out: str | Path, *, int8: bool = False, overwrite: b
         for model in trained.description.models:
             write_onnx(trained, model, staging / f"{model}.onnx")
         shutil.copy(trained.path / "validation.safetensors", staging)
-        operating, trials = trained.operating(), {}
+        operating = trained.operating()
+        trials: dict[str, object] = {}
         if dataset is not None:
             operating, trials = quantize_where_accurate(trained, dataset, staging)
         description = trained.description.model_copy(update={"operating": operating, "dataset": []})

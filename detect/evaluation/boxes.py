@@ -50,16 +50,15 @@ class BoxMatches:
         """`ap`, `ap50` and `ap_loose`, means over the classes that have a true box; and `ap50:CLASS`."""
         ranked = (self.found.groupby(["row", "kind"]).cumcount() < COCO_MOST).to_numpy()
         units, kinds = resamples.units[self.found["row"]], self.found["kind"].to_numpy()
-        by_class = []
-        for kind in range(len(self.classes)):
+
+        def of_class(kind: int) -> np.ndarray:
             rows = np.flatnonzero(ranked & (kinds == kind))
             owners = resamples.units[self.true["row"][self.true["kind"] == kind]]
             boxes_of = np.bincount(owners, minlength=resamples.count)
             rankings = [Ranking(-rows, partner[rows] >= 0, units[rows], resamples.count) for partner in self.partner]
-            by_class.append(
-                resamples.map(lambda w, r=rankings, n=boxes_of: np.stack([x.coco_precision(w, n @ w) for x in r]))
-            )  # type: ignore[misc]
-        values = np.stack(by_class)
+            return resamples.map(lambda w: np.stack([ranking.coco_precision(w, boxes_of @ w) for ranking in rankings]))
+
+        values = np.stack([of_class(kind) for kind in range(len(self.classes))])
         mean = ratio(np.nansum(values, 0), (~np.isnan(values)).sum(0))
         result = {"ap": mean[:_LOOSE].mean(0), "ap50": mean[_AT_50], "ap_loose": mean[_LOOSE]}
         if len(self.classes) > 1:

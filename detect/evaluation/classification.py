@@ -77,7 +77,8 @@ def classification_metrics(
     table: pd.DataFrame, columns: Mapping[str, np.ndarray], model: str, task: Task, resamples: Resamples
 ) -> dict[str, Estimate]:
     """For "any finding", for each class as `METRIC:CLASS`, and their means as `macro_METRIC`."""
-    result, by_class = {}, []
+    result: dict[str, Estimate] = {}
+    by_class = []
     for target, truth in task.truth(table).items():
         if column(model, "score", target) not in columns:
             continue

@@ -138,7 +138,14 @@ class OperatingPoints(Settings):
             points["detector_score"] = whole
             points |= {n: p.model_copy(update=shared) for n, p in points.items() if n.startswith("detector_")}
         pooled = pool_by_patient(scores | fused, arrays["patient_of_image"])
-        return cls(rule=rule, points={"image": points, "patient": fit_level("patient", pooled)})
+        # Where patients cannot be fitted, a patient is positive exactly when one of their images is.
+        patients = {
+            name: points[name].model_copy(update={"caveat": f"{point.caveat}, so as for images"})
+            if point.caveat
+            else point
+            for name, point in fit_level("patient", pooled).items()
+        }
+        return cls(rule=rule, points={"image": points, "patient": patients})
 
     def explain(self) -> str:
         return str(Rule.parse(self.rule))
@@ -148,7 +155,8 @@ class OperatingPoints(Settings):
 
     def apply(self, scores: Mapping[str, np.ndarray], task: Task, level: str = "image") -> Columns:
         """Raw scores with fusion, probabilities and decisions: the columns of a predictions table."""
-        points, result = self.points[level], {}
+        points = self.points[level]
+        result: Columns = {}
         scores = {**scores, **(_fuse(scores, points, task) if level == "image" else {})}
         for model in MODELS:
             targets = [target for target in task.targets if column(model, "score", target) in scores]

@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import highdicom
@@ -72,7 +72,7 @@ def _group(
 
 
 def _document(
-    groups: list[sr.PlanarROIMeasurementsAndQualitativeEvaluations], evidence: list[pydicom.Dataset]
+    groups: list[sr.PlanarROIMeasurementsAndQualitativeEvaluations], evidence: Sequence[pydicom.Dataset]
 ) -> pydicom.Dataset:
     device = sr.DeviceObserverIdentifyingAttributes(uid=highdicom.UID(), name="detect")
     report = sr.MeasurementReport(
@@ -91,6 +91,5 @@ def _document(
         series_description="Findings by research software, not for diagnosis",
         is_complete=True,
     )
-    if not all(group.finding_type.meaning.isascii() for group in groups) or not str(document.PatientName).isascii():
-        document.SpecificCharacterSet = "ISO_IR 192"
+    document.SpecificCharacterSet = "ISO_IR 192"  # UTF-8, for any class or patient name
     return document

@@ -50,7 +50,7 @@ def draw_overlay(
     image = Image.fromarray(picture if heat is None else _glow(picture, *heat))
     draw, side = ImageDraw.Draw(image), max(image.size)
     line, font = (
-        max(1, round(side / 300)),
+        max(1, round(side / 220)),
         _font(max(9, round(side / (34 if len(boxes) + len(true_boxes) < 12 else 60)))),
     )
 
@@ -85,5 +85,5 @@ def _glow(picture: np.ndarray, heat: np.ndarray, placement: Placement) -> np.nda
     spread = cv2.resize(heat.astype(np.float32), placement.canvas, interpolation=cv2.INTER_CUBIC)[placement.region]
     floor = np.median(spread)
     strength = (spread - floor).clip(0) / max(float(spread.max() - floor), 1e-6)
-    weight = cv2.resize(0.6 * strength.astype(np.float32), placement.original)
+    weight = cv2.resize(0.6 * np.square(strength).astype(np.float32), placement.original)
     return cv2.blendLinear(picture, np.full_like(picture, HEAT), 1 - weight, weight)

@@ -40,7 +40,8 @@ def quantize_where_accurate(run: Run, dataset: Dataset, folder: Path) -> tuple[O
     pools = make_pools(dataset.images.iloc[dataset.rows("train")], task, description.config, True)
     examples = Batches(pools, 1, _CALIBRATION_IMAGES, 0).epoch(0)
     source = CachedImages(dataset, description.preprocessing, description.plan.slices, np.append(examples, val))
-    cohort, trials = Cohort.of(dataset, val, task, 0), {}
+    cohort = Cohort.of(dataset, val, task, 0)
+    trials: dict[str, Any] = {}
 
     def scored(models: list[Any], suffix: str) -> Predictions:
         return score_rows(OnnxEngine(folder, models, suffix), source, val, label="Scoring validation")
@@ -85,7 +86,8 @@ def _convolutional(path: Path) -> list[str]:
     """Convolutions, and the additions, activations and pooling that work on nothing but their outputs."""
     import onnx
 
-    names, maps = [], set()
+    names: list[str] = []
+    maps: set[str] = set()
     for node in onnx.load(path).graph.node:
         inputs = node.input[:1] if node.op_type == "Resize" else node.input
         follows = node.op_type in ("Relu", "Add", "MaxPool", "Resize") and maps.issuperset(inputs)

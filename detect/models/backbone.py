@@ -21,7 +21,7 @@ class Backbone(nn.Module):
     def __init__(self, name: str, channels: int, weights: str, stride: int) -> None:
         super().__init__()
         self.body: Any = _create(name, channels, weights)
-        info = self.body.feature_info
+        info: Any = self.body.feature_info
         # The last map of each stride; a transformer has only one stride.
         last = {reduction: level for level, reduction in enumerate(info.reduction())}
         self.levels = [level for reduction, level in last.items() if reduction >= min(stride, max(last))]

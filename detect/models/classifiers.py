@@ -31,7 +31,7 @@ class DenseHead(nn.Module):
     def __init__(self, sizes: list[int], dropout: float) -> None:
         super().__init__()
         self.hidden = nn.ModuleList([nn.Linear(a, b) for a, b in pairwise(sizes[:-1])])
-        self.dropout, self.output = nn.Dropout(dropout), nn.Linear(*sizes[-2:])
+        self.dropout, self.output = nn.Dropout(dropout), nn.Linear(sizes[-2], sizes[-1])
 
     def _activations(self, features: Tensor) -> list[Tensor]:
         found = [features.flatten(1)]

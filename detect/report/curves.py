@@ -1,5 +1,7 @@
 """The figures of a comparison."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from sklearn.metrics import precision_recall_curve, roc_curve
@@ -16,7 +18,8 @@ _MOST_LINES, _MOST_MATRICES = 12, 6
 
 def draw_curves(comparison: Comparison, figures: Figures) -> None:
     """A line for each model; where there is no "any finding", for each class."""
-    cohort, lines = comparison.measured[0].cohort, []
+    cohort = comparison.measured[0].cohort
+    lines: list[tuple[Any, ...]] = []
     truths = cohort.task.truth(cohort.images)
     for source, measured in zip(comparison.sources, comparison.measured, strict=True):
         for model in measured.predictions.models:
@@ -47,7 +50,8 @@ def draw_curves(comparison: Comparison, figures: Figures) -> None:
         ) as axes:
             for number, (name, truth, _, chance, _) in enumerate(lines):
                 bins = pd.DataFrame({"said": chance, "was": truth}).groupby(calibration_bin(chance))
-                axes.plot(bins["said"].mean(), bins["was"].mean(), label=name, linewidth=1, **line_style(number))
+                steady = bins.mean()[bins.size() >= 5]  # fewer images would only zigzag
+                axes.plot(steady["said"], steady["was"], label=name, linewidth=1, **line_style(number))
                 axes.scatter(
                     bins["said"].mean(),
                     bins["was"].mean(),

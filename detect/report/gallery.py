@@ -30,5 +30,5 @@ def gallery(
             boxes = table[table["image_id"] == image_id].copy()
             boxes[CORNERS] *= scale
             drawn.append(boxes_of(boxes))
-        pictures[row] = Picture(jpeg_uri(draw_overlay(small, *drawn)), f"{image_id}: {captions[row]}")
+        pictures[row] = Picture(jpeg_uri(draw_overlay(small, drawn[0], drawn[1])), f"{image_id}: {captions[row]}")
     return [pictures[row] for row in captions if row in pictures]

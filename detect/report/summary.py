@@ -43,7 +43,7 @@ def cell(row: pd.Series, sign: str = "") -> str:
     if np.isnan(row["value"]):
         return f"– ({row['note']})"
     if row["metric"] in ("tp", "fp", "fn", "tn"):
-        return f"{round(row['value'], 1):,g}"
+        return f"{round(row['value'], 1):,.10g}"
     interval = (
         "" if np.isnan(row["low"]) else f" ({row['low']:{sign}.3f}{' to ' if sign else '–'}{row['high']:{sign}.3f})"
     )

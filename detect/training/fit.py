@@ -69,7 +69,7 @@ def fit(
     config, plan, gpu = description.config, description.plan, machine.device == "cuda"
     torch.manual_seed(config.seed)
     network: Network = build(model, description, "none" if progress.step else config.weights)
-    network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last).train()
     precision = plan.precision if machine.bf16 or config.precision else "fp32"
 
     reference = model == "detector" and config.architecture == "torchvision"

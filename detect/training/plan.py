@@ -171,7 +171,7 @@ def _choose_heads(choose: _Choices, dataset: Dataset, size: Size, gpu: bool) -> 
 
 def _choose_windows(choose: _Choices, dataset: Dataset, size: Size, gpu: bool) -> int:
     config, status = choose.config, dataset.images["status"].iloc[_training_rows(dataset)]
-    window = _round(max(4 * _box_sizes(dataset, config, size)[2], _USUAL * (1.5 if gpu else 0.75)))
+    window = _round(max(3 * _box_sizes(dataset, config, size)[2], _USUAL * (1.5 if gpu else 0.75)))
     if 2 * min(window, size[0]) * min(window, size[1]) > size[0] * size[1]:
         crop = choose("crop", 0, "findings are large enough for the detector to train on whole images")
     elif (status == "positive").sum() > 0.1 * (status == "boxed").sum():
