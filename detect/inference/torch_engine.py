@@ -31,14 +31,18 @@ class TorchEngine:
         machine = probe(device)
         reuse_memory()
         networks = {name: load_trained(run, name, fold) for name in models or run.description.models}
+        precision = precision or (run.description.plan.precision if machine.bf16 else "fp32")
         for network in networks.values():
             _fold_batch_norms(network)
             network.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return cls(networks, precision or (run.description.plan.precision if machine.bf16 else "fp32"))
+            for name, layer in network.named_modules():
+                if precision == "bf16" and ".backbone." in name and type(layer) in (nn.Conv2d, nn.Linear):
+                    layer.bfloat16()  # once, where autocast would do it for every batch
+        return cls(networks, precision)
 
     def batch_size(self, canvas: tuple[int, int]) -> int:
         """A CPU is fastest while a batch stays in its cache."""
-        return max(1, min(64, (2**23 if self.device.type == "cuda" else 2**19) // (canvas[0] * canvas[1])))
+        return max(1, min(64, (2**23 if self.device.type == "cuda" else 2**20) // (canvas[0] * canvas[1])))
 
     def __call__(self, pixels: np.ndarray) -> Outputs:
         with (
