@@ -1,6 +1,6 @@
 # Three blocks of convolution (32, 64, 128), batch norm, max-pooling and dropout 0.25, then dense 256,
 # dropout 0.5 and one sigmoid output. Give it to `detect prepare`.
-fractions: [0.8, 0.2, 0]
+fractions: [0.65, 0.2, 0.15]
 size: 224
 resize: stretch
 interpolation: bilinear

@@ -1,5 +1,5 @@
 # A small CNN for chest X-rays in train/ and test/ class folders. Give it to `detect prepare`.
-fractions: [0.8, 0.2, 0]   # a fifth of training validates; the test folder is untouched
+fractions: [0.65, 0.2, 0.15]  # with a test folder, that is untouched and a fifth of the rest validates
 size: 224
 resize: stretch
 interpolation: bilinear

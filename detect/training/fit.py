@@ -74,7 +74,8 @@ def fit(
 
     reference = model == "detector" and config.architecture == "torchvision"
     train = train[fully_boxed(source.dataset)[train]] if reference else train
-    steps = math.ceil(epoch_size(images.iloc[train], description.task, config) / (plan.batch_size * cluster.size))
+    batch_size = plan.batch_size if model == "detector" else plan.whole_batch_size
+    steps = math.ceil(epoch_size(images.iloc[train], description.task, config) / (batch_size * cluster.size))
     pools = make_pools(images.iloc[train], description.task, config, model == "detector")
     negatives = train[images["status"].to_numpy()[train] == "negative"]
     # On a few cores a loader process would only take time from the network.
@@ -85,7 +86,7 @@ def fit(
         batch_sampler=Batches(
             pools,
             steps,
-            plan.batch_size,
+            batch_size,
             config.seed,
             progress,
             frozenset(negatives.tolist()),
@@ -115,6 +116,7 @@ def fit(
             description,
             cluster,
             steps,
+            batch_size,
             plan.window_share if model == "detector" else 1,
             precision,
             gpu and config.cuda_graph and cluster.size == 1 and not reference,

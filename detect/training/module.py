@@ -41,6 +41,7 @@ class Job:
     description: Description
     cluster: Cluster
     steps_per_epoch: int
+    batch_size: int
     image_share: float  # of a whole image, in one training sample
     precision: str
     graphed: bool
@@ -92,7 +93,7 @@ class Training(LightningModule):
         progress, cluster = self.progress, self.job.cluster
         self.steps += 1
         progress.step += 1
-        progress.images_seen += self.plan.batch_size * cluster.size
+        progress.images_seen += self.job.batch_size * cluster.size
         if progress.step % _LOOK_EVERY == 0:
             self._mean_loss()
         progress.seconds = cluster.agree(monotonic() - self.started)

@@ -42,6 +42,7 @@ class Plan(Settings):
     hard_negatives: bool
     flip_average: bool
     batch_size: int
+    whole_batch_size: int = 8  # for the classifier, which sees whole images where the detector sees windows
     learning_rate: float
     precision: Precision
     minutes: float | None
@@ -84,6 +85,7 @@ def choose_size(dataset: Dataset, gpu: bool) -> tuple[Size, str]:
     if len(sides := box_sides(dataset, (1000, 1000), rows=rows)):
         small, wanted = np.quantile(sides, 0.25) / 1000, 32 if gpu else 20
         most = min(native * 1.5, 1536) if gpu else min(native, 1024)
+        most = max(most, min(8 / small, native, 2048))  # below 8 px a finding is lost, whatever it costs
         side = max(side, min(wanted / small, most))
         reason += f"; at this size three boxes in four are over {small * _round(side):.0f} px"
     return (_round(side * shape[0]), _round(side * shape[1])), reason
@@ -187,23 +189,27 @@ def _choose_windows(choose: _Choices, dataset: Dataset, size: Size, gpu: bool) -
     return crop
 
 
+def _batch_size(pixels: float, machine: Machine) -> int:
+    """For samples of `pixels` times 256×256. On a CPU, small batches make more updates in the same time."""
+    if machine.device == "cuda":
+        return min(32, 2 ** int(np.log2(max(2, machine.gpu_memory * 4 / pixels))))
+    return 16 if pixels < 0.6 else 8 if pixels <= 5 else 4 if pixels <= 12 else 2
+
+
 def _choose_schedule(choose: _Choices, dataset: Dataset, size: Size, crop: int, machine: Machine) -> None:
     config, gpu, pixels = choose.config, machine.device == "cuda", size[0] * size[1] / _USUAL**2
-    if gpu:
-        fits = 2 ** int(np.log2(max(2, machine.gpu_memory * 4 / pixels)))
-        choose("batch_size", min(32, fits), f"fits {machine.gpu_memory:.0f} GiB")
-    else:
-        light = ((crop / _USUAL) ** 2 or pixels) < 0.6 and pixels <= 4
-        choose("batch_size", 16 if light else 8 if pixels <= 9 else 4, "small batches make more updates")
+    choose(
+        "batch_size", _batch_size(min(pixels, (crop / _USUAL) ** 2 or pixels), machine), "suits the size and machine"
+    )
+    choose.values["whole_batch_size"] = config.batch_size or _batch_size(pixels, machine)
     choose("precision", "bf16" if machine.bf16 else "fp32", f"the hardware {'has' if machine.bf16 else 'lacks'} bf16")
 
-    epochs = 0
-    if config.minutes is None:
-        affordable = 200_000 if gpu else max(8_000, 16_000 / pixels)
-        each = epoch_size(dataset.images.iloc[_training_rows(dataset)], dataset.task, config)
-        enough = np.clip(4_000 / each, 50, 150)  # a small set needs more passes to make enough updates
-        epochs = round(np.clip(affordable / each, 1, enough))
-        epochs = choose("epochs", epochs, f"about {epochs * each:,} images; --minutes bounds by the clock instead")
+    epochs, each = 0, epoch_size(dataset.images.iloc[_training_rows(dataset)], dataset.task, config)
+    if config.minutes or config.epochs is None and (crop or pixels > 4):
+        minutes = round(float(np.clip(each / 200, 1, 5) if gpu else np.clip(each / 50, 2, 15)))
+        choose("minutes", minutes, "large images are slow, so the clock bounds each model; --epochs repeats exactly")
     else:
-        choose("minutes", config.minutes, "")
+        enough = np.clip(4_000 / each, 50, 150)  # a small set needs more passes to make enough updates
+        epochs = round(np.clip((200_000 if gpu else max(8_000, 16_000 / pixels)) / each, 1, enough))
+        epochs = choose("epochs", epochs, f"about {epochs * each:,} images; --minutes bounds by the clock instead")
     choose("patience", max(10, epochs // 3), "checks without gain before stopping early")

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -82,5 +83,10 @@ def test_the_plan_suits_crowded_cells_and_small_fractures():
     assert plan.proposals >= 60
     bones = tabulated(SHARED / "formats/fracatlas/images", SHARED / "formats/fracatlas/YOLO").dataset
     assert max(make_plan(bones, Config(), GPU).size) >= max(make_plan(bones, Config(), CPU).size) > 256
+    large = replace(
+        bones, images=bones.images.assign(width=3000, height=3000), boxes=bones.boxes.assign(x1=0, y1=0, x2=10, y2=10)
+    )
+    plan = make_plan(large, Config(), CPU)
+    assert (plan.size, plan.stride, plan.crop, plan.batch_size, plan.whole_batch_size) == ((2048, 2048), 4, 192, 16, 2)
     assert make_plan(bones, Config(size=96), CPU).stride == 4
     assert make_plan(bones, Config(size=96, stride=8), CPU).reasons["stride"] == "as you set it"
