@@ -40,7 +40,7 @@ def splits_from_table(path: Path, groups: pd.Series) -> pd.Series:
     splits = groups.map(table.set_index("group")["split"])
     if len(missing := groups[splits.isna()].unique()):
         raise UserError(
-            f"{path} must list every group, and lacks {some(missing)}. It lists {some(table['group'], 3)}. "
+            f"{path} must list every group, and lacks {some(missing)}. It lists {some(table['group'], 3) or 'none'}. "
             "Add them, or check --group, and that a spreadsheet has not removed leading zeros."
         )
     return splits

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ _HEADER_WITHIN = 50  # lines
 
 def simplify(name: str) -> str:
     """A name without letter case, spaces and punctuation: `Patient ID` and `patient_id` agree."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", normalize("NFKC", name).casefold())
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

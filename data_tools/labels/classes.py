@@ -1,5 +1,7 @@
 """Class names: one spelling for each, and which of them means that there is no finding."""
 
+from unicodedata import normalize
+
 import pandas as pd
 
 from data_tools.errors import UserError, some
@@ -29,7 +31,7 @@ def settle_classes(rows: pd.DataFrame, settings: DataSettings, notes: Notes) -> 
     renamed = {}
     for name in rows["class"].value_counts().index:
         tidy = " ".join(settings.class_names.get(name, name).split())
-        renamed[name] = spelling.setdefault(tidy.casefold(), tidy)
+        renamed[name] = spelling.setdefault(normalize("NFKC", tidy).casefold().rstrip("."), tidy)
     rows["class"] = rows["class"].map(renamed).astype(str)
     names = sorted(set(rows["class"]) - {""})
     if len(names) > MAX_CLASSES:

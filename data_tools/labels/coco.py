@@ -21,7 +21,7 @@ def read_coco(path: Path) -> Source:
 
 
 def _read(document: Any, path: Path) -> Source:
-    classes = {str(item["id"]): str(item["name"]) for item in document.get("categories") or []}
+    classes = {str(item["id"]): str(item["name"] or "") for item in document.get("categories") or []}
     # One file for each split, inside that split's folder, names its images from there.
     folder = f"{path.parent.name}/" if path.parent.name.lower() in SPLIT_WORDS else ""
     images: dict[str, dict[str, Any]] = {}

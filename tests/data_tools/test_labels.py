@@ -104,7 +104,7 @@ def test_readers_boxes_merge_but_one_readers_do_not(images):
 def test_image_labels_beside_boxes(images):
     boxes = write(images.parent / "boxes.csv", "image,x,y,w,h\na,1.5,2,10,10")
     built = tabulated(
-        images, boxes, write(images.parent / "all.csv", "image,label,sex\na,cyst,F\nb,Cyst,M\nc,Normal,F\na,cyst,")
+        images, boxes, write(images.parent / "all.csv", "image,label,sex\na,cyst,F\nb,Cyst.,M\nc,Normal,F\na,cyst,")
     )
     assert box_rows(built) == BOX
     assert built.dataset.images[["status", "label", "sex"]].to_numpy().tolist() == [
