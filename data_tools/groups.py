@@ -43,7 +43,7 @@ def require_groups(images: pd.DataFrame) -> pd.Series:
 
 def suggestion(files: pd.Series) -> str:
     sample = files.head(5000)
-    for pattern in (r"([^/_]+)_[^/]*$", r"([^/]+)-[^/-]*$", r"([^/]+)/[^/]+$"):
+    for pattern in (r"([^/_]+)_[^/]*$", r"([^/]+)[_-][^/_-]*$", r"([^/]+)/[^/]+$"):
         found = sample.str.extract(pattern)[0]
         if found.notna().all() and 6 <= found.nunique() < len(sample):
             break
