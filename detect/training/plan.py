@@ -42,12 +42,12 @@ class Plan(Settings):
     hard_negatives: bool
     flip_average: bool
     batch_size: int
-    whole_batch_size: int = 8  # for the classifier, which sees whole images where the detector sees windows
+    whole_batch_size: int  # for the classifier, which sees whole images where the detector sees windows
     learning_rate: float
     precision: Precision
     minutes: float | None
     epochs: int | None
-    patience: int = 10
+    patience: int
     reasons: dict[str, str]
 
     @property
