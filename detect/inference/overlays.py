@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
-from data_tools.geometry import Placement
+from data_tools.geometry import Placement, overlaps
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart. True boxes are also dashed.
 PREDICTED, TRUE, HEAT = (230, 159, 0), (86, 180, 233), (204, 121, 167)
@@ -54,12 +54,19 @@ def draw_overlay(
         _font(max(9, round(side / (34 if len(boxes) + len(true_boxes) < 12 else 60)))),
     )
 
-    def label(text: str, x: float, y: float, colour: tuple[int, int, int], above: bool) -> None:
-        _, _, width, height = draw.textbbox((0, 0), text, font)
-        x = max(0, min(x, image.width - width - 4))
-        y = max(0, min(y - (height + 2) * above, image.height - height - 2))
-        draw.rectangle((x, y, x + width + 4, y + height + 2), colour)
-        draw.text((x + 2, y), text, "black", font)
+    taken = [box[1:5] for box in (*boxes, *true_boxes)]
+
+    def label(text: str, near: Sequence[float], colour: tuple[int, int, int]) -> None:
+        """On the side of `near` where it hides least of other boxes and labels."""
+        size = np.add(draw.textbbox((0, 0), text, font)[2:], (4, 2))
+        x1, y1, x2, y2 = np.add(near, (-line, -line, line, line))
+        corners = [(x1, y1 - size[1]), (x1, y2), (x2, y1), (x1 - size[0], y1), (x2 - size[0], y1 - size[1])]
+        inside = np.minimum(corners, image.size - size).clip(0)
+        places = np.hstack([inside, inside + size])
+        place = places[overlaps(places, np.reshape(taken, (-1, 4))).sum(1).argmin()].tolist()
+        taken.append(place)
+        draw.rectangle(place, colour)
+        draw.text((place[0] + 2, place[1]), text, "black", font)
 
     # Outlines lie just outside the box, so that they hide nothing of a small finding.
     for box in true_boxes:
@@ -70,13 +77,15 @@ def draw_overlay(
         for y in np.arange(y1, y2, 6 * line):
             for x in (x1, x2):
                 draw.line((x, y, x, min(y + 3 * line, y2)), TRUE, line)
-        label(f"true: {box.name}", x1, y2 + line, TRUE, above=False)
-    for box in reversed(boxes):
+    for box in boxes:
         draw.rectangle((box.x1 - line, box.y1 - line, box.x2 + line - 1, box.y2 + line - 1), None, PREDICTED, line)
-        label(f"{box.name} {box.score:.2f}", box.x1 - line, box.y1 - line, PREDICTED, above=True)
+    for box in boxes:
+        label(f"{box.name} {box.score:.2f}", box[1:5], PREDICTED)
+    for box in true_boxes:
+        label(f"true: {box.name}", box[1:5], TRUE)
     if caption and side >= 96:
-        label(caption, 0, 0, HEAT, above=False)
-        label("heat map, not a box", 0, image.height, HEAT, above=True)
+        label(caption, (0, 0, 0, 0), HEAT)
+        label("heat map, not a box", (0, image.height, 0, image.height), HEAT)
     return image
 
 
