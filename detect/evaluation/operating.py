@@ -21,10 +21,12 @@ from detect.evaluation.tables import MODELS, Predictions, pool_by_patient
 LEVELS = ["image", "patient"]
 Columns = dict[str, np.ndarray]
 _DEFAULT_THRESHOLD = 0.5
+_LEAST = 1e-7
+_NO_BOX = 1e-3  # a weaker box tells no more than none, and its logit would be mostly rounding
 
 
-def _logit(scores: np.ndarray) -> np.ndarray:
-    scores = scores.clip(1e-7, 1 - 1e-7)
+def _logit(scores: np.ndarray, floor: float = _LEAST) -> np.ndarray:
+    scores = scores.clip(floor, 1 - _LEAST)
     return np.log(scores / (1 - scores))
 
 
@@ -38,14 +40,15 @@ class Point(Settings):
     slope: float = 1
     intercept: float = 0
     bounded: bool = True  # scores lie in [0, 1], and their logit is taken first
+    floor: float = _LEAST  # lower scores count as this one
     threshold: float = _DEFAULT_THRESHOLD
     caveat: str = ""  # why it could not be fitted
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
-        return self.slope * (_logit(scores) if self.bounded else scores) + self.intercept
+        return self.slope * (_logit(scores, self.floor) if self.bounded else scores) + self.intercept
 
     @classmethod
-    def fit(cls, scores: np.ndarray, truth: np.ndarray, rule: Rule) -> "Point":
+    def fit(cls, scores: np.ndarray, truth: np.ndarray, rule: Rule, floor: float = _LEAST) -> "Point":
         """Platt scaling. Its smoothed targets keep the fit finite when validation is perfectly separated."""
         from sklearn.linear_model import LogisticRegression
 
@@ -55,8 +58,8 @@ class Point(Settings):
         if positive.all() or not positive.any():
             lacking = "negative" if positive.any() else "positive"
             threshold = rule.value if rule.kind == "fixed" else _DEFAULT_THRESHOLD
-            return cls(bounded=bounded, threshold=threshold, caveat=f"validation has no {lacking} case")
-        inputs = _logit(scores) if bounded else scores
+            return cls(bounded=bounded, floor=floor, threshold=threshold, caveat=f"validation has no {lacking} case")
+        inputs = _logit(scores, floor) if bounded else scores
         centre, spread = inputs.mean(), inputs.std() or 1
         soft = np.where(positive, (positive.sum() + 1) / (positive.sum() + 2), 1 / ((~positive).sum() + 2))
         fitted = LogisticRegression(C=1e4).fit(
@@ -66,7 +69,11 @@ class Point(Settings):
         if slope <= 0:  # a useless model says the prevalence; calibration must not turn its ranking round
             slope, middle = 1e-6, _logit(soft.mean())
         return cls(
-            slope=slope, intercept=middle - slope * centre, bounded=bounded, threshold=rule.pick(scores, positive)
+            slope=slope,
+            intercept=middle - slope * centre,
+            bounded=bounded,
+            floor=floor,
+            threshold=rule.pick(scores, positive),
         )
 
 
@@ -123,8 +130,12 @@ class OperatingPoints(Settings):
         scores = {key[6:]: values for key, values in arrays.items() if key.startswith("image/")}
 
         def fit_level(level: str, columns: Mapping[str, np.ndarray]) -> dict[str, Point]:
-            names = [(column(model, "score", target), target) for model in MODELS for target in task.targets]
-            return {n: Point.fit(columns[n], arrays[f"truth/{level}/{t}"], parsed) for n, t in names if n in columns}
+            return {
+                name: Point.fit(columns[name], arrays[f"truth/{level}/{target}"], parsed, floor)
+                for model, floor in zip(MODELS, (_NO_BOX, _LEAST, _LEAST), strict=True)
+                for target in task.targets
+                if (name := column(model, "score", target)) in columns
+            }
 
         points = fit_level("image", scores)
         fused = _fuse(scores, points, task)

@@ -35,6 +35,11 @@ class Normalize(nn.Module):
         return (images - (images.mean((2, 3), keepdim=True) if self.each_image else self.mean)) / self.std
 
 
+def exact_sigmoid(logits: Tensor) -> Tensor:
+    """Written out, because onnxruntime's sigmoid rounds small scores to 0, and calibration reads their logit."""
+    return 1 / (1 + (-logits).exp())
+
+
 def pool(maps: Tensor) -> Tensor:
     """`[B, K, h, w]` logits to `[B, K]`. The maximum sees a small finding, the mean a diffuse one."""
     return (maps.amax((2, 3)) + maps.mean((2, 3))) / 2

@@ -11,7 +11,7 @@ from detect.models.faster_rcnn.boxes import clip
 from detect.models.faster_rcnn.roi_head import BoxHead, jittered
 from detect.models.faster_rcnn.rpn import ProposalNetwork
 from detect.models.faster_rcnn.selection import select
-from detect.models.layers import Normalize, full_precision, image_loss, pool
+from detect.models.layers import Normalize, exact_sigmoid, full_precision, image_loss, pool
 from detect.models.structures import Detections, Targets
 
 
@@ -54,7 +54,7 @@ class FasterRCNN(nn.Module):
             regions, objectness = self.rpn.propose(outputs, features.shape[2], features.shape[3])
         boxes, logits = self.head(features, regions)
         with full_precision(images):
-            scores = (objectness[..., None] * logits.sigmoid()).sqrt()
+            scores = (objectness[..., None] * exact_sigmoid(logits)).sqrt()
             classes = torch.arange(scores.shape[2], device=scores.device).expand_as(scores)
             boxes = clip(boxes, images.shape[2], images.shape[3])[:, :, None].expand(-1, -1, scores.shape[2], -1)
             return select(Detections(boxes.flatten(1, 2), scores.flatten(1), classes.flatten(1)), self.rpn.proposals)

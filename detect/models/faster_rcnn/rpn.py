@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from detect.models.faster_rcnn.anchors import anchors_at, match
 from detect.models.faster_rcnn.boxes import clip, decode, iou, overlap_matrix, survivors, take
 from detect.models.faster_rcnn.losses import box_loss, quality_loss
-from detect.models.layers import full_precision
+from detect.models.layers import exact_sigmoid, full_precision
 from detect.models.structures import Targets
 
 _CANDIDATES = 4  # for each proposal kept
@@ -44,7 +44,7 @@ class ProposalNetwork(nn.Module):
         keep = survivors(overlap_matrix(boxes, boxes) > _OVERLAP, rounds=2)
         # Suppressed boxes go to the back, where they fill any places that are left.
         best = (logits + 100 * keep).topk(min(self.proposals, logits.shape[1])).indices
-        return take(boxes, best), logits.gather(1, best).sigmoid()
+        return take(boxes, best), exact_sigmoid(logits.gather(1, best))
 
     def losses(self, outputs: Tensor, targets: Targets, rows: int, columns: int) -> dict[str, Tensor]:
         index, claimed = match(targets.boxes, targets.valid, self.sizes, rows, columns, self.stride)
