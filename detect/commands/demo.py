@@ -14,7 +14,7 @@ from detect.commands.train import train
 _FOLDERS = ["phantom", "dataset", "run", "results", "overlays"]
 
 
-def demo(out: str | Path = "demo", *, minutes: float = 0.9, patients: int = 90, overwrite: bool = False) -> Path:
+def demo(out: str | Path = "demo", *, minutes: float = 0.9, patients: int = 120, overwrite: bool = False) -> Path:
     """Draw a synthetic CT phantom, and run every step on it. `minutes` is each model's training time."""
     out = Path(out)
     if not overwrite:
