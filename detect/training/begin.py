@@ -20,7 +20,12 @@ from detect.run import Description, Run
 from detect.training.plan import SMALL_NETWORKS, Machine, make_plan
 
 _FILES = ["run.json", "config.yaml", "history.csv", "validation.safetensors", "seen.txt", "folds.txt"]
-_WEIGHTS = [f"{model}*.{kind}" for model in ("detector", "classifier") for kind in ("safetensors", "checkpoint")]
+_WEIGHTS = [
+    f"{model}{fold}.{kind}"
+    for model in ("detector", "classifier")
+    for fold in ("", "-fold[0-9]*")
+    for kind in ("safetensors", "checkpoint")
+]
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 _DETECTOR_ONLY = ("crop", "hard_negatives", "stride", "anchors", "proposals", "width")
 

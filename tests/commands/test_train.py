@@ -220,3 +220,10 @@ def test_two_processes_stay_in_step_and_count_each_image_once(study, tmp_path, l
     np.testing.assert_array_equal(
         run.history["images_seen"], [step * 2 * run.description.plan.batch_size for step, _ in sums]
     )
+
+
+def test_overwrite_removes_old_folds_and_leaves_other_weights(study, tmp_path):
+    for name in ("detector-fold2.safetensors", "detector-mine.safetensors"):
+        (tmp_path / name).write_text("weights")
+    detect.train(study / "data", tmp_path, epochs=1, only="classifier", set=TINY, overwrite=True)
+    assert [path.name for path in tmp_path.glob("detector*")] == ["detector-mine.safetensors"]
