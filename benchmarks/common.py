@@ -8,7 +8,7 @@ import torch
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
-from detect.machine import probe
+from detect.models.devices import probe
 
 
 def timed(work, *arguments, **options):

@@ -12,7 +12,7 @@ import pydicom
 from common import show_rates, timed
 
 import detect
-from data_tools.cache import open_cache
+from data_tools.dataset.cache import open_cache
 from data_tools.phantom import draw_phantom
 from data_tools.pixels.preprocessing import Preprocessing
 from detect.config import make_config

@@ -16,9 +16,9 @@ import nibabel
 import numpy as np
 import pandas as pd
 
-from data_tools.build import Inputs, tabulate
-from data_tools.labels.matching import Matcher
-from data_tools.labels.read import read_labels
+from data_tools.dataset.build import tabulate
+from data_tools.labels.apply import read_all_labels
+from data_tools.labels.inputs import Inputs
 from data_tools.notes import Notes
 from detect.config import make_config
 
@@ -44,8 +44,8 @@ def without_pixels(folder, patients, slices, boxed, **settings):
     files = "train_images/" + table["patient"] + "/" + table["position"].astype(str) + ".dcm"
     scanned = table.assign(
         file=files, problem="", is_image=True, checksum="c0", frame=-1, width=512, height=512, channels=1,
-        units="hounsfield", series=table["patient"], pixel_hash="p" + table.index.astype(str),
-        thumbnail=[row.tobytes() for row in RANDOM.integers(0, 255, (len(table), 256), np.uint8)],
+        units="hounsfield", turn="", series=table["patient"], pixel_hash="p" + table.index.astype(str),
+        sketch=[row.tobytes() for row in RANDOM.integers(0, 255, (len(table), 256), np.uint8)],
     )  # fmt: skip
     boxes = table[(table.index // slices % 2 == 0) & (table["position"] < boxed)].set_axis(
         ["StudyInstanceUID", "slice_number"], axis=1
@@ -57,16 +57,9 @@ def without_pixels(folder, patients, slices, boxed, **settings):
     (folder / files[0]).parent.mkdir(parents=True)
     (folder / files[0]).touch()
 
-    started, config, notes, matcher = (
-        time.perf_counter(),
-        make_config(None, "rsna-cspine", settings),
-        Notes(),
-        Matcher(files.tolist()),
-    )
-    sources = [
-        s for name in ("boxes.csv", "train.csv") for s in read_labels(folder / name, folder, matcher, config, notes)
-    ]
-    dataset = tabulate(Inputs(folder, [], [], None), folder, scanned, sources, matcher, config, notes).dataset
+    started, config, notes = time.perf_counter(), make_config(None, "rsna-cspine", settings), Notes()
+    inputs = Inputs(folder, files.tolist(), [folder / "boxes.csv", folder / "train.csv"], None)
+    dataset = tabulate(inputs, folder, scanned, read_all_labels(inputs, config, notes), config, notes).dataset
     dataset.save(folder, "")
     return dataset, time.perf_counter() - started
 

@@ -13,7 +13,7 @@ from common import show_rates, torchvision_detector
 
 import detect
 from detect.inference.scoring import CachedImages
-from detect.machine import autocast, probe
+from detect.models.devices import autocast, probe
 from detect.models.layers import to_input
 from detect.training.loading import Samples, collate
 from detect.training.sampling import Batches, make_pools

@@ -3,18 +3,15 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from data_tools.errors import UserError, some
 from data_tools.limits import MAX_CONFIG_BYTES, MAX_LABEL_BYTES
-
-UNFINISHED = ".unfinished"  # present while finished files are being moved into a folder
 
 
 def check_size(path: Path, limit: int = MAX_LABEL_BYTES) -> None:
@@ -51,17 +48,6 @@ def parse_yaml(text: str, where: object) -> Any:
 
 def read_yaml(path: Path) -> Any:
     return parse_yaml(read_text(path, MAX_CONFIG_BYTES), path)
-
-
-def read_description(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """The JSON file that makes a folder a dataset, a run or an export."""
-    if not path.is_file() or (path.parent / UNFINISHED).exists():
-        raise UserError(f"{path.parent} is not a complete {kind}: {path.name} is missing or unfinished.")
-    description = read_json(path)
-    found = description.get("format") if isinstance(description, dict) else None
-    if found != version:
-        raise UserError(f"{path} has format {found}, and this release reads {version}. Upgrade detect.")
-    return description
 
 
 @contextmanager
@@ -101,62 +87,8 @@ def pointer(target: Path, origin: Path) -> list[str]:
     return ways
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Be the only command writing to `folder`. The system drops the lock if the process dies."""
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"{folder} is a file. Give --out a folder.")
-    created = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock", timeout=1)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise UserError(f"Another command is writing to {folder}. Wait, or choose another --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()
-        if created and {entry.name for entry in folder.iterdir()} <= {".lock"}:
-            remove(folder)
-
-
 def refuse_overwrite(folder: Path, names: Sequence[str], advice: str = "") -> None:
     if present := [name for name in names if (folder / name).exists()]:
         raise UserError(
             f"{folder} already holds results ({some(present, 3)}). Choose another --out, or add --overwrite{advice}."
         )
-
-
-@contextmanager
-def output_folder(folder: Path, names: Sequence[str], overwrite: bool, inputs: Iterable[Path] = ()) -> Iterator[Path]:
-    """A staging folder whose entries replace `names` in `folder` when the block ends without error.
-
-    Not even `overwrite` replaces one of the command's `inputs`, or part of a dataset or run.
-    """
-    replaced = [(folder / name).resolve() for name in names if (folder / name).exists()]
-    precious = [path for path in inputs if any(map(path.resolve().is_relative_to, replaced))]
-    precious += [
-        folder / name for name in ("dataset.json", "run.json") if name not in names and (folder / name).exists()
-    ]
-    if replaced and precious:
-        raise UserError(
-            f"Writing to {folder} would replace files that belong with {precious[0]}. Choose another --out."
-        )
-    with locked(folder):
-        marker = folder / UNFINISHED
-        if not overwrite and not (marker.exists() and marker.read_text() == " ".join(names)):
-            refuse_overwrite(folder, names)
-        staging = folder / ".partial"
-        remove(staging)
-        staging.mkdir()
-        try:
-            yield staging
-            write_text(marker, " ".join(names))
-            for name in names:
-                remove(folder / name)
-            for entry in list(staging.iterdir()):
-                entry.replace(folder / entry.name)
-            marker.unlink()
-        finally:
-            remove(staging)

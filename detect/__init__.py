@@ -13,7 +13,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from data_tools.dataset import Dataset as Dataset
+    from data_tools.dataset.folder import Dataset as Dataset
     from data_tools.errors import UserError as UserError
     from detect.commands.compare import compare as compare
     from detect.commands.demo import demo as demo
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     **{name: f"detect.commands.{name}" for name in ("compare", "demo", "export", "predict", "prepare", "train")},
-    "Dataset": "data_tools.dataset",
+    "Dataset": "data_tools.dataset.folder",
     "Predictor": "detect.inference.predictor",
     "Result": "detect.inference.result",
     "Run": "detect.run",

@@ -1,5 +1,6 @@
 """Every setting, with its default. `None` leaves the choice to the plan (detect/training/plan.py)."""
 
+import math
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from importlib.resources import files
@@ -10,7 +11,7 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator
 
 from data_tools.errors import UserError
 from data_tools.files import parse_yaml, read_yaml
-from data_tools.settings import DataSettings, PixelSettings, Share
+from data_tools.settings import DataSettings, PixelSettings, Settings, Share
 from detect.evaluation.rules import Rule
 
 ModelName = Literal["detector", "classifier"]
@@ -18,6 +19,7 @@ Precision = Literal["bf16", "fp32"]
 Side = Annotated[int, Field(ge=32, le=4096)]
 Canvas = Annotated[tuple[Side, Side], BeforeValidator(lambda v: (v, v) if isinstance(v, int | str) else v)]
 Overrides = Mapping[str, Any] | Sequence[str]  # values, or KEY=VALUE as on the command line
+SMALL_NETWORKS = {"small-cnn": 48, "batchnorm-cnn": 32, "lenet": 32}  # with the least image side of each
 
 
 class Config(DataSettings, PixelSettings):
@@ -75,6 +77,34 @@ class Config(DataSettings, PixelSettings):
     def given(self) -> dict[str, Any]:
         """The settings that someone chose, as opposed to defaults."""
         return self.model_dump(mode="json", exclude_unset=True)
+
+
+class Plan(Settings):
+    """The settings of the same names in Config, with none left open."""
+
+    size: Canvas
+    slices: int
+    crop: int
+    stride: int
+    anchors: list[float]
+    proposals: int
+    width: int
+    backbone: str
+    hard_negatives: bool
+    flip_average: bool
+    batch_size: int
+    whole_batch_size: int  # for the classifier, which sees whole images where the detector sees windows
+    learning_rate: float
+    precision: Precision
+    minutes: float | None
+    epochs: int | None
+    patience: int
+    reasons: dict[str, str]
+
+    @property
+    def window_share(self) -> float:
+        """The part of an image that the detector trains on at once."""
+        return math.prod(min(self.crop or side, side) / side for side in self.size)
 
 
 def recipes() -> dict[str, Path]:

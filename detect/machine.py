@@ -1,47 +1,13 @@
-"""What this machine has, and how torch is best run on it."""
+"""What a machine has."""
 
-import ctypes
-import platform
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
-
-import torch
-
-from data_tools.errors import UserError
-from data_tools.parallel import cores
-from detect.training.plan import Machine
+from dataclasses import dataclass
+from typing import Literal
 
 
-def probe(device: str | None = None) -> Machine:
-    if device == "cuda" and not torch.cuda.is_available():
-        raise UserError("device=cuda, but torch sees no GPU. Leave the setting out to use the CPU.")
-    if device != "cpu" and torch.cuda.is_available():
-        card = torch.cuda.get_device_properties(torch.cuda.current_device())
-        return Machine("cuda", card.name, cores(), card.major >= 8, card.total_memory / 2**30)
-    # Without these instructions bf16 is emulated, and slower than fp32.
-    bf16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    return Machine("cpu", f"{cores()} CPU cores ({platform.machine()})", cores(), bf16, 0)
-
-
-def autocast(device: str, precision: str) -> AbstractContextManager[Any]:
-    """Convolutions and matrix products in bf16. The weight cache is off because CUDA graphs forbid it."""
-    return torch.autocast(device, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False)
-
-
-def reuse_memory() -> None:
-    """Have glibc keep freed tensors. By default it returns them, and each step faults every page in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 1 << 30)
-
-
-@contextmanager
-def explain_out_of_memory(advice: str) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
-            raise UserError(f"Out of memory. {advice}") from error
-        raise
+@dataclass(frozen=True)
+class Machine:
+    device: Literal["cpu", "cuda"]
+    name: str
+    cores: int
+    bf16: bool
+    gpu_memory: float  # GiB

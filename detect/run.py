@@ -9,15 +9,15 @@ import pandas as pd
 import yaml
 from pydantic import ValidationError
 
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError
-from data_tools.files import read_description, read_text, write_json, write_text
+from data_tools.files import read_text, write_json, write_text
 from data_tools.pixels.preprocessing import Preprocessing
+from data_tools.results import read_description
 from data_tools.settings import Settings
 from data_tools.task import Task
-from detect.config import Config, ModelName
+from detect.config import SMALL_NETWORKS, Config, ModelName, Plan
 from detect.evaluation.operating import Evidence, OperatingPoints
-from detect.training.plan import Plan
 
 FORMAT = 1
 
@@ -42,6 +42,10 @@ class Description(Settings):
     @property
     def channels(self) -> int:
         return self.preprocessing.channels * self.plan.slices
+
+    @property
+    def pretrained(self) -> bool:
+        return self.config.weights != "none" and self.plan.backbone not in SMALL_NETWORKS
 
     def members(self, model: str) -> list[str]:
         """The names under which a model's weights are stored: one, or one for each fold."""
@@ -108,6 +112,3 @@ class Run:
     def fold_of_rows(self) -> np.ndarray:
         """For each row of the dataset, the fold that held it out, or -1 for the test split."""
         return np.array(read_text(self.path / "folds.txt").split(), int)
-
-    def seen_hashes(self) -> set[str]:
-        return set(read_text(self.path / "seen.txt").split())

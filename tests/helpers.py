@@ -12,7 +12,8 @@ import pytest
 from PIL import Image
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 
-from data_tools.build import Inputs, build
+from data_tools.dataset.build import build
+from data_tools.labels.inputs import Inputs
 from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.pixels.read import read_frames
 from detect.config import make_config

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from data_tools.errors import UserError
-from data_tools.geometry import overlaps
 from data_tools.notes import Notes
+from data_tools.pixels.geometry import overlaps
 from data_tools.tables import CORNERS
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from data_tools.errors import UserError
 from data_tools.files import read_json
 from data_tools.labels.source import EXTRA, Source, corners, make_rows, to_floats
-from data_tools.splits import SPLIT_WORDS
+from data_tools.labels.splits import SPLIT_WORDS
 
 
 def read_coco(path: Path) -> Source:

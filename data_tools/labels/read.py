@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from data_tools.catalogue.files import list_files
 from data_tools.errors import UserError, some
 from data_tools.labels.classes import is_health_word
 from data_tools.labels.coco import read_coco
 from data_tools.labels.masks import MASK_SUFFIX, read_masks
 from data_tools.labels.matching import Matcher
 from data_tools.labels.source import Source, make_rows
+from data_tools.labels.splits import SPLIT_WORDS
 from data_tools.labels.table import read_label_table
 from data_tools.labels.voc import read_voc
 from data_tools.labels.yolo import NOT_LABELS, read_yolo
 from data_tools.notes import Notes
-from data_tools.pixels.read import EXTENSION, list_files
+from data_tools.pixels.read import EXTENSION
 from data_tools.settings import DataSettings
-from data_tools.splits import SPLIT_WORDS
 
 
 def read_labels(path: Path, root: Path, matcher: Matcher, settings: DataSettings, notes: Notes) -> list[Source]:

@@ -8,8 +8,8 @@ import pandas as pd
 
 from data_tools.errors import UserError, some
 from data_tools.labels.source import EXTRA, Source, make_rows, to_floats
+from data_tools.labels.splits import split_names
 from data_tools.settings import DataSettings
-from data_tools.splits import split_names
 from data_tools.tables import BLANKS, CORNERS, numbers, read_table, require, simplify
 
 # The usual names of each column, best first.

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from data_tools.errors import UserError, some
-from data_tools.geometry import Placement, Size
 from data_tools.pixels.frame import Frame, Units, Unreadable
+from data_tools.pixels.geometry import Placement, Size
 from data_tools.settings import PixelSettings, window_bounds
 
 DEFAULT_WINDOWS = ["soft-tissue", "brain", "wide"]  # together they cover any part of the body
@@ -73,7 +73,7 @@ class Preprocessing(PixelSettings):
         choices = {"minmax": "each image's minimum and maximum", "display": f"the file's own window, or else {own}"}
         return choices.get(self.intensity, own)
 
-    def placement(self, size: Size) -> Placement:
+    def placement(self, size: Size, turn: str = "") -> Placement:
         return Placement.of(size, self.canvas, self.resize == "stretch")
 
     def __call__(self, frame: Frame) -> np.ndarray:

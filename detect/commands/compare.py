@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from data_tools.console import say, show_table
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
+from data_tools.dataset.seen import seen_images
 from data_tools.errors import UserError, some
-from data_tools.files import output_folder
+from data_tools.results import Kind, output_folder
 from data_tools.tables import write_table
 from detect.config import Overrides, make_config
 from detect.evaluation.comparison import Comparison, Source, run_comparison, subgroup_values
@@ -18,12 +19,18 @@ from detect.evaluation.measure import Cohort, decide
 from detect.evaluation.operating import Evidence, OperatingPoints
 from detect.evaluation.tables import Predictions
 from detect.inference.scoring import CachedImages, score_rows
-from detect.report.comparison import write_comparison_report
+from detect.report.comparison import REPORT_FILES, write_comparison_report
+from detect.report.page import PAGE_MARK
 from detect.report.summary import summary_table
 from detect.run import Run
 
 _TABLES = ["metrics", "differences", "baseline", "subgroups", "out_of_fold"]
-_FILES = [*(f"{name}.csv" for name in _TABLES), "report.html", "figures", "predictions"]
+_RESULTS = Kind(
+    "compare",
+    (*(f"{name}.csv" for name in _TABLES), "predictions/**/images.csv", "predictions/**/boxes.csv", *REPORT_FILES),
+    "report.html",
+    PAGE_MARK,
+)
 _SETTINGS = ("threshold", "loose_iou", "resamples", "device", "precision")
 
 
@@ -65,7 +72,7 @@ def compare(
     subgroups = {name: subgroup_values(cohort.images, name) for name in columns}
 
     names = _names(loaded, list(others))
-    with output_folder(Path(out), _FILES, overwrite, others.values()) as staging:
+    with output_folder(Path(out), _RESULTS, overwrite, others.values()) as staging:
         sources = []
         for name, run in zip(names, loaded, strict=False):
             val, test = _score(run, data, rows, bool(foreign), asked.get("device"), asked.get("precision"))
@@ -125,7 +132,7 @@ def _names(runs: list[Run], taken: list[str]) -> list[str]:
 
 
 def _check_external(run: Run, dataset: Dataset, first: Run) -> None:
-    seen = dataset.images["image_id"][dataset.images["pixel_hash"].isin(run.seen_hashes())]
+    seen = seen_images(run.path, dataset)
     if len(seen):
         raise UserError(
             f"{dataset.path} is not the dataset of {run.path} as it was trained, yet {len(seen):,} of its images were "

@@ -4,14 +4,17 @@ import shutil
 from pathlib import Path
 
 from data_tools.console import say
-from data_tools.files import output_folder, write_json
+from data_tools.files import write_json
+from data_tools.results import Kind, output_folder
+from detect.exporting.graph import interface, write_onnx
+from detect.exporting.quantize import quantize_where_accurate
 from detect.extras import require_extra
-from detect.inference.export import interface, write_onnx
 from detect.inference.onnx_engine import EXPORT_FILE
-from detect.inference.quantize import quantize_where_accurate
 from detect.run import Run
 
-_FILES = [EXPORT_FILE, "detector.onnx", "classifier.onnx", "validation.safetensors"]
+_EXPORT = Kind(
+    "export", (EXPORT_FILE, "detector.onnx", "classifier.onnx", "validation.safetensors"), EXPORT_FILE, '"fingerprint"'
+)
 
 
 def export(run: str | Path, out: str | Path, *, int8: bool = False, overwrite: bool = False) -> Path:
@@ -19,7 +22,7 @@ def export(run: str | Path, out: str | Path, *, int8: bool = False, overwrite: b
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
     trained, out = Run.load(run), Path(out)
     dataset = trained.dataset() if int8 else None
-    with output_folder(out, _FILES, overwrite) as staging:
+    with output_folder(out, _EXPORT, overwrite) as staging:
         for model in trained.description.models:
             write_onnx(trained, model, staging / f"{model}.onnx")
         shutil.copy(trained.path / "validation.safetensors", staging)

@@ -8,14 +8,19 @@ from typing import Literal
 import pandas as pd
 
 from data_tools.console import progress_bar, say
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError
-from data_tools.files import output_folder
+from data_tools.results import Kind, output_folder
 from detect.config import ModelName, Precision, make_config
 from detect.inference.inputs import Failure, find_files
 from detect.inference.predictor import load
-from detect.inference.truth import TrueBoxes
-from detect.inference.writer import FILES, Writer
+from detect.outputs.pictures import PICTURE_FILES, Pictures
+from detect.outputs.truth import TrueBoxes
+from detect.outputs.writer import FILES, Writer
+from detect.report.index import INDEX_FILES, write_index
+from detect.report.page import PAGE_MARK
+
+_PREDICTIONS = Kind("predict", (*FILES, *PICTURE_FILES, *INDEX_FILES), "index.html", PAGE_MARK)
 
 
 @dataclass(frozen=True)
@@ -51,12 +56,14 @@ def predict(
     files = find_files(paths, skip=[out, out / "overlays"])
     predictor = load(run, threshold=threshold, only=only, precision=precision)
     true_boxes = TrueBoxes(Dataset.load(truth)) if truth else None
-    with output_folder(out, FILES, overwrite, paths) as staging, progress_bar() as bar:
+    with output_folder(out, _PREDICTIONS, overwrite) as staging, progress_bar() as bar:
         task = bar.add_task("Predicting", total=len(files))
-        writer = Writer(staging, predictor, overlays, true_boxes, dicom_sr)
+        pictures = Pictures(staging, overlays, true_boxes)
+        writer = Writer(staging, predictor, pictures, dicom_sr)
         for chunk in predictor.chunks(files, group, on_file=lambda: bar.advance(task)):
             writer.add(chunk)
         predicted = Predicted(*writer.finish(), writer.failed)
+        write_index(staging, predicted.images, predicted.boxes, predicted.patients, predictor, pictures)
 
     for failure in predicted.failed:
         say(f"Failed: {failure.path}: {failure.reason}.")

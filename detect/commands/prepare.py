@@ -5,11 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from data_tools.build import Inputs, build
 from data_tools.console import say
-from data_tools.dataset import FILES, FORMAT, Dataset
+from data_tools.dataset.build import build
+from data_tools.dataset.folder import DATASET, FORMAT, Dataset
 from data_tools.errors import UserError
-from data_tools.files import output_folder, read_description
+from data_tools.labels.inputs import Inputs
+from data_tools.results import output_folder, read_description
 from data_tools.tables import write_table
 from detect.config import Overrides, make_config
 
@@ -43,7 +44,7 @@ def prepare(
 
     from detect.report.audit import write_audit  # matplotlib is slow to load, and not needed above
 
-    with output_folder(out, FILES, overwrite, [*inputs.labels, inputs.splits or inputs.root]) as staging:
+    with output_folder(out, DATASET, overwrite, inputs.label_files()) as staging:
         built = build(inputs, out, settings)
         built.dataset.save(staging, signature)
         write_table(staging / "duplicates.csv", built.duplicates)

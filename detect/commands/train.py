@@ -6,21 +6,23 @@ from pathlib import Path
 import numpy as np
 
 from data_tools.console import say
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
+from data_tools.dataset.seen import write_seen
 from data_tools.errors import UserError, some
-from data_tools.files import locked, write_text
+from data_tools.files import write_text
+from data_tools.results import locked
 from data_tools.settings import DataSettings
 from detect.config import Config, ModelName, Overrides, make_config
 from detect.evaluation.operating import Evidence, OperatingPoints
 from detect.evaluation.tables import Predictions
 from detect.inference.scoring import CachedImages
 from detect.inference.torch_engine import TorchEngine
-from detect.machine import explain_out_of_memory, probe, reuse_memory
+from detect.machine import Machine
+from detect.models.devices import explain_out_of_memory, probe, reuse_memory
 from detect.run import Run
 from detect.training.begin import assign_folds, begin
 from detect.training.cluster import Cluster, join_cluster
 from detect.training.fit import checkpoint_of, fit, write_history
-from detect.training.plan import Machine
 from detect.training.validation import score_together
 
 _MAY_CHANGE_ON_RESUME = ("device", "workers", "cuda_graph")
@@ -114,7 +116,7 @@ def _train_all(run: Run, dataset: Dataset, machine: Machine, cluster: Cluster) -
         evidence = Evidence.gather(dataset, Predictions.join(held_out))
         evidence.save(run.path / "validation.safetensors")
         write_history(run)
-        write_text(run.path / "seen.txt", "\n".join(sorted({*dataset.images["pixel_hash"].iloc[pool]} - {""})))
+        write_seen(run.path, dataset, pool)
         if fold is not None:
             write_text(run.path / "folds.txt", "\n".join(map(str, fold)))
         operating = OperatingPoints.fit(evidence, description.task, config.threshold)

@@ -8,7 +8,7 @@ import pandas as pd
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from data_tools.geometry import areas
+from data_tools.pixels.geometry import areas
 from data_tools.tables import CORNERS
 from detect.evaluation.ranking import Ranking
 from detect.evaluation.resampling import Resamples, ratio

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError, some
 from data_tools.tables import simplify
 from detect.evaluation.measure import Cohort, Measured, Results, always_positive, measure, metric_table

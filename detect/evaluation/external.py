@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError, some
 from data_tools.files import read_json
 from data_tools.labels.matching import Matcher

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
 from data_tools.task import ANY, Task
 from detect.evaluation.boxes import BoxMatches
 from detect.evaluation.classification import binary_metrics, classification_metrics

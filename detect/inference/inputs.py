@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from data_tools.catalogue.files import list_files
+from data_tools.catalogue.series import neighbours, place
 from data_tools.errors import UserError, some
 from data_tools.parallel import ahead, cores
 from data_tools.pixels.frame import Frame, NotAnImage, Unreadable
 from data_tools.pixels.preprocessing import Preprocessing
-from data_tools.pixels.read import decoding, kind_of, list_files, read_frames
-from data_tools.series import neighbours, place
+from data_tools.pixels.read import decoding, kind_of, read_frames
 
 
 @dataclass(frozen=True, slots=True)

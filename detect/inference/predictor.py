@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from data_tools.catalogue.series import neighbours
 from data_tools.errors import UserError
 from data_tools.parallel import cores
 from data_tools.pixels.frame import Units, Unreadable, plain_frame
-from data_tools.series import neighbours
 from data_tools.task import Task, column
 from detect.config import ModelName, Precision, make_config
 from detect.evaluation.operating import OperatingPoints
 from detect.inference.inputs import Failure, File, Item, Reader, find_files, stack
 from detect.inference.onnx_engine import EXPORT_FILE, OnnxEngine
-from detect.inference.overlays import Box
 from detect.inference.result import NOT_LOCALIZED, Result
 from detect.inference.scoring import Engine, interpret
 from detect.run import Description, Run
@@ -114,13 +113,10 @@ class Predictor:
             columns = {name: values.tolist() for name, values in self.operating.apply(scored.scores, task).items()}
             for number, item in enumerate(batch):
                 row = {name: values[number] for name, values in columns.items()}
-                found = scored.boxes[number].tolist() if scored.boxes else []
-                boxes = [
-                    Box(task.findings[int(k)], *box) for *box, k in found if box[4] >= self.operating.box_threshold()
-                ]
+                boxes = scored.boxes(number, task, self.operating.box_threshold()) if "detector" in self.models else []
                 reading = _reading(row, bool(boxes), task)
                 flagged = reading not in ("negative", task.negative)
-                heat = outputs["classifier"][1][number] if flagged and not boxes else None
+                heat = scored.heat[number] if scored.heat is not None and flagged and not boxes else None
                 results.append(Result(item.image_id, reading, boxes, row, flagged, heat, item, preprocessing))
         return results
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from data_tools.pixels.drawing import Box, draw_overlay
 from data_tools.pixels.preprocessing import Preprocessing
 from detect.inference.inputs import Item
-from detect.inference.overlays import Box, draw_overlay
 
 NOT_LOCALIZED = "positive, not localized"
 

@@ -7,10 +7,11 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from data_tools.cache import open_cache
 from data_tools.console import track
-from data_tools.dataset import Dataset
-from data_tools.geometry import Placement
+from data_tools.dataset.cache import open_cache
+from data_tools.dataset.folder import Dataset
+from data_tools.pixels.drawing import Box
+from data_tools.pixels.geometry import Placement
 from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.tables import CORNERS
 from data_tools.task import ANY, Task, column
@@ -34,7 +35,13 @@ class Scored:
     """A batch's results."""
 
     scores: dict[str, np.ndarray]  # the `_score` columns
-    boxes: list[np.ndarray]  # for each image `[N, 6]`: the corners, the score and the class number; best first
+    rows: list[np.ndarray]  # for each image `[N, 6]`: the corners, the score and the class number; best first
+    heat: np.ndarray | None  # `[B, h, w]`, from the classifier
+
+    def boxes(self, number: int, task: Task, threshold: float) -> list[Box]:
+        """Those of one image that reach the threshold."""
+        rows = self.rows[number].tolist()
+        return [Box(task.findings[int(kind)], *box) for *box, kind in rows if box[4] >= threshold]
 
 
 def interpret(outputs: Outputs, placements: Sequence[Placement], task: Task) -> Scored:
@@ -55,7 +62,7 @@ def interpret(outputs: Outputs, placements: Sequence[Placement], task: Task) -> 
     if "classifier" in outputs:
         for target, values in zip(task.targets, outputs["classifier"][0].T, strict=True):
             scores[column("classifier", "score", target)] = values.astype(float).round(12)
-    return Scored(scores, found)
+    return Scored(scores, found, outputs["classifier"][1] if "classifier" in outputs else None)
 
 
 def box_table(ids: Sequence[str], boxes: Sequence[np.ndarray], task: Task) -> pd.DataFrame:
@@ -73,13 +80,14 @@ class CachedImages:
         self.dataset, self.preprocessing = dataset, preprocessing
         self._context = dataset.neighbours if slices == 3 else np.arange(len(dataset.images))[:, None]
         self._cache = open_cache(dataset, preprocessing, self._context[rows].ravel())
+        self._turns = dataset.images["turn"].to_numpy()
         self._sizes = dataset.images[["width", "height"]].to_numpy()
 
     def read(self, row: int) -> np.ndarray:
         return self._cache.read(self._context[row])
 
     def placement(self, row: int) -> Placement:
-        return self.preprocessing.placement(tuple(self._sizes[row].tolist()))
+        return self.preprocessing.placement(tuple(self._sizes[row].tolist()), self._turns[row])
 
 
 def score_rows(
@@ -99,5 +107,5 @@ def score_rows(
         if batches
         else {}
     )
-    boxes = [part for batch in batches for part in batch.boxes]
+    boxes = [part for batch in batches for part in batch.rows]
     return Predictions(pd.DataFrame({"image_id": ids, **scores}), box_table(ids, boxes, task))

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from detect.inference.scoring import Outputs
-from detect.machine import autocast, explain_out_of_memory, probe, reuse_memory
+from detect.models.devices import autocast, explain_out_of_memory, probe, reuse_memory
 from detect.models.factory import load_trained
 from detect.models.layers import to_input
 from detect.run import Run

@@ -6,6 +6,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from data_tools.errors import UserError
+from detect.config import SMALL_NETWORKS
 from detect.models.backbone import Backbone
 from detect.models.classifiers import Classifier, DenseHead, MapHead, small_network
 from detect.models.ensembles import Ensemble
@@ -15,7 +16,6 @@ from detect.models.faster_rcnn.rpn import ProposalNetwork
 from detect.models.layers import Normalize
 from detect.models.torchvision_rcnn import TorchvisionRCNN, holds_detector
 from detect.run import Description, Run
-from detect.training.plan import SMALL_NETWORKS
 
 Network = FasterRCNN | TorchvisionRCNN | Classifier
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from data_tools.audit import class_counts, findings, note_counts, split_counts
-from data_tools.build import Built
 from data_tools.console import say, show_table
-from data_tools.dataset import Dataset
+from data_tools.dataset.audit import class_counts, findings, note_counts, split_counts
+from data_tools.dataset.build import Built
+from data_tools.dataset.folder import Dataset
 from data_tools.pixels.preprocessing import Preprocessing, to_unit
 from data_tools.tables import CORNERS
 from detect.config import Config

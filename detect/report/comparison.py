@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from data_tools.audit import split_counts
-from data_tools.dataset import STATES, Dataset
+from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError
 from data_tools.pixels.preprocessing import Preprocessing
 from detect.config import Config
@@ -16,11 +15,13 @@ from detect.evaluation.measure import Measured
 from detect.report.curves import draw_confusions, draw_curves, draw_history
 from detect.report.figures import Figures
 from detect.report.gallery import gallery
+from detect.report.methods import methods
 from detect.report.page import Picture, write_page
 from detect.report.summary import difference_table, subgroup_table, summary_table
 from detect.run import Run
-from detect.training.plan import SMALL_NETWORKS
 
+_FIGURES = ("roc", "precision-recall", "reliability", "froc", "confusion-[0-9]*", "loss-[0-9]*", "validation-[0-9]*")
+REPORT_FILES = ("report.html", *(f"figures/{name}.svg" for name in _FIGURES))
 _SHOWN = 8
 
 
@@ -62,14 +63,7 @@ def write_comparison_report(
         galleries=galleries,
         gallery_source=comparison.sources[0].name,
         no_pictures=no_pictures,
-        counts=split_counts(dataset).set_index("split"),
-        scored=cohort.images["status"].value_counts().reindex(STATES, fill_value=0).to_dict(),
-        task=cohort.task,
-        runs=runs,
-        sources=comparison.sources,
-        models={model for measured in comparison.measured for model in measured.predictions.models},
-        small_networks=SMALL_NETWORKS,
-        settings=config,
+        methods=methods(comparison, dataset, runs, config),
     )
 
 

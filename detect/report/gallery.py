@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import cv2
 import pandas as pd
 
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
+from data_tools.pixels.drawing import boxes_of, draw_overlay
 from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.tables import CORNERS
-from detect.inference.overlays import boxes_of, draw_overlay
 from detect.report.page import Picture, jpeg_uri
 
 _SIDE = 420

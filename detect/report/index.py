@@ -4,10 +4,21 @@ from pathlib import Path
 
 import pandas as pd
 
+from detect.inference.predictor import Predictor
+from detect.outputs.pictures import Pictures
 from detect.report.page import write_page
 
+INDEX_FILES = ("index.html",)
 
-def write_index(path: Path, images: pd.DataFrame) -> None:
+
+def write_index(
+    folder: Path,
+    images: pd.DataFrame,
+    boxes: pd.DataFrame,
+    patients: pd.DataFrame,
+    predictor: Predictor,
+    pictures: Pictures,
+) -> None:
     """One entry for each series or loose image, the most suspicious first."""
     failed, scored = images[images["result"] == "failed"], images[images["result"] != "failed"]
     wanted = [
@@ -19,7 +30,7 @@ def write_index(path: Path, images: pd.DataFrame) -> None:
     for series, *row in scored[["series", "image_id", "result", "suspicion", "overlay"]].itertuples(index=False):
         entries.setdefault(series or row[0], []).append(tuple(row))
     write_page(
-        path,
+        folder / "index.html",
         "index.html",
         entries=sorted(entries.values(), key=lambda slices: -max(row[2] for row in slices)),
         measure="calibrated probability of a finding" if wanted else "probability of the likeliest class",

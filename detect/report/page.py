@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 from PIL import Image
 
 from data_tools.files import write_text
 
+PAGE_MARK = "Made by detect"  # in the footer of every page
 _TEMPLATES = Environment(
     loader=PackageLoader("detect.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
@@ -38,5 +40,9 @@ def jpeg_uri(image: Image.Image) -> str:
     return data_uri("jpeg", buffer.getvalue())
 
 
+def render(template: str, **values: Any) -> Markup:
+    return Markup(_TEMPLATES.get_template(template).render(**values))
+
+
 def write_page(path: Path, template: str, **values: Any) -> None:
-    write_text(path, _TEMPLATES.get_template(template).render(**values))
+    write_text(path, render(template, **values))

@@ -6,7 +6,7 @@ import albumentations
 import cv2
 import numpy as np
 
-from data_tools.geometry import areas
+from data_tools.pixels.geometry import areas
 from detect.config import Config
 
 _VISIBLE = 0.25  # a box with less of its area left is dropped

@@ -8,16 +8,17 @@ import numpy as np
 import torch
 
 from data_tools.console import say, show_table
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
+from data_tools.dataset.splits import draw, split_problems
 from data_tools.errors import UserError
 from data_tools.files import pointer, refuse_overwrite, remove
 from data_tools.pixels.preprocessing import Preprocessing, to_unit
-from data_tools.splits import draw, split_problems
-from detect.config import Config, ModelName
+from detect.config import SMALL_NETWORKS, Config, ModelName
 from detect.inference.scoring import CachedImages
+from detect.machine import Machine
 from detect.models.factory import build
 from detect.run import Description, Run
-from detect.training.plan import SMALL_NETWORKS, Machine, make_plan
+from detect.training.plan import make_plan
 
 _FILES = ["run.json", "config.yaml", "history.csv", "validation.safetensors", "seen.txt", "folds.txt"]
 _WEIGHTS = [

@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader
 from data_tools.console import progress_bar, say
 from data_tools.tables import write_table
 from detect.inference.scoring import CachedImages
+from detect.machine import Machine
 from detect.models.factory import Network, build
 from detect.run import Run
 from detect.training.checkpoint import read_progress
@@ -26,7 +27,6 @@ from detect.training.cluster import Cluster
 from detect.training.loading import Samples, collate, fully_boxed
 from detect.training.mining import mine
 from detect.training.module import Job, Training
-from detect.training.plan import Machine
 from detect.training.progress import Progress
 from detect.training.sampling import Batches, epoch_size, make_pools
 from detect.training.validation import validate

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
 from data_tools.pixels.preprocessing import to_unit
 from data_tools.tables import CORNERS
 from detect.inference.scoring import CachedImages

@@ -1,59 +1,19 @@
 """Choosing what the user left open, from the training split and the machine. Needs no torch."""
 
-import math
 import re
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError
-from data_tools.geometry import Size
-from data_tools.settings import Settings
+from data_tools.pixels.geometry import Size
 from data_tools.tables import CORNERS
-from detect.config import Canvas, Config, Precision
+from detect.config import SMALL_NETWORKS, Config, Plan
+from detect.machine import Machine
 from detect.training.sampling import epoch_size
 
-SMALL_NETWORKS = {"small-cnn": 48, "batchnorm-cnn": 32, "lenet": 32}  # with the least image side of each
 _USUAL = 256  # pixels a side, where nothing asks for more
-
-
-@dataclass(frozen=True)
-class Machine:
-    device: Literal["cpu", "cuda"]
-    name: str
-    cores: int
-    bf16: bool
-    gpu_memory: float  # GiB
-
-
-class Plan(Settings):
-    """The settings of the same names in Config, with none left open."""
-
-    size: Canvas
-    slices: int
-    crop: int
-    stride: int
-    anchors: list[float]
-    proposals: int
-    width: int
-    backbone: str
-    hard_negatives: bool
-    flip_average: bool
-    batch_size: int
-    whole_batch_size: int  # for the classifier, which sees whole images where the detector sees windows
-    learning_rate: float
-    precision: Precision
-    minutes: float | None
-    epochs: int | None
-    patience: int
-    reasons: dict[str, str]
-
-    @property
-    def window_share(self) -> float:
-        """The part of an image that the detector trains on at once."""
-        return math.prod(min(self.crop or side, side) / side for side in self.size)
 
 
 def _round(value: float, step: int = 32) -> int:

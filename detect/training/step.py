@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from detect.machine import autocast
+from detect.models.devices import autocast
 from detect.models.factory import Network
 from detect.models.faster_rcnn.model import FasterRCNN
 from detect.models.layers import to_input

@@ -14,7 +14,7 @@ from detect.evaluation.resampling import Resamples
 from detect.evaluation.tables import Predictions
 from detect.inference.scoring import CachedImages, score_rows
 from detect.inference.torch_engine import TorchEngine
-from detect.machine import autocast
+from detect.models.devices import autocast
 from detect.models.factory import Network
 from detect.models.layers import to_input
 from detect.run import Description

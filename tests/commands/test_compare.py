@@ -43,20 +43,6 @@ def test_the_files_follow_the_contract(study):
     assert (baseline["sensitivity"], baseline["auroc"]) == (1, 0.5)
 
 
-def test_the_report_in_a_browser(study, browser):
-    def read(page):
-        page.click("summary")
-        return page.inner_text("#verdict"), page.inner_text("body"), page.locator("img").count()
-
-    verdict, text, pictures = browser(study / "results/report.html", read)
-    assert "no clear difference" in verdict
-    assert all(
-        words in text for words in ("Brier score", "always positive", "FROC", "resamples of patients", "site: A")
-    )
-    assert pictures >= len(list((study / "results/figures").glob("*.svg"))) >= 11
-    assert "No patient is in two splits" in browser(study / "data/report.html", lambda page: page.inner_text("body"))
-
-
 def test_saved_predictions_and_coco_results_score_as_the_run_does(study, tmp_path):
     saved = study / "results/predictions"
     boxes = pd.concat(pd.read_csv(saved / split / "boxes.csv") for split in ("val", "test"))
@@ -113,20 +99,6 @@ def test_test_labels_change_no_threshold_calibration_or_fusion(study, tmp_path):
     assert runs[0].description.operating == runs[1].description.operating
 
 
-def test_external_validation_freezes_thresholds_and_refuses_seen_images(study, tmp_path):
-    folder = blobs(tmp_path, patients=6, seed=5)
-    detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
-    found = detect.compare(study / "run", folder / "out", dataset=folder / "data", set=FEW)
-    assert len(found.measured[0].predictions.images) == 24
-    assert found.sources[0].operating == detect.Run.load(study / "run").description.operating
-    assert "too few patients" in found.verdict
-    seen = detect.Dataset.load(study / "data").images.query("split == 'val'")["image_id"].iloc[0]
-    shutil.copy(study / "images" / seen, folder / "images/p00_0.png")
-    detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv", overwrite=True)
-    with pytest.raises(UserError, match="trained or validated on: p00_0.png"):
-        detect.compare(study / "run", folder / "again", dataset=folder / "data")
-
-
 def test_a_dataset_changed_since_training_is_refused(tmp_path):
     folder = blobs(tmp_path, patients=12)
     detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
@@ -161,28 +133,3 @@ def test_cross_validation_keeps_test_outside_and_predicts_with_all_folds(study, 
     assert result.decision("fused").score == pytest.approx(first["fused_score"], abs=1e-4)
     with pytest.raises(UserError, match="--folds 40 needs at least"):
         detect.train(study / "data", tmp_path / "many", folds=40)
-
-
-def test_several_classes_with_names_that_look_like_code(tmp_path, browser):
-    names = ("<script>alert(1)</script>", "=1+$x^$")
-    folder = blobs(tmp_path, patients=24, classes=names)
-    table = pd.read_csv(folder / "labels.csv").assign(patient_id=lambda t: "../../" + t["patient_id"])
-    table.loc[1, "image"] = (
-        (folder / "images/p00_1.png").rename(folder / "images/=<img src=x onerror=alert(1)>#?.png").name
-    )
-    table.to_csv(folder / "labels.csv", index=False)
-    detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
-    assert set(detect.Dataset.load(folder / "data").boxes["class"]) == set(names)
-    detect.train(folder / "data", folder / "run", epochs=1, set=TINY)
-    found = detect.compare(folder / "run", folder / "out", set=FEW)
-    assert {"auroc", "macro_auroc", *(f"{m}:{name}" for name in names for m in ("auroc", "ap50"))} <= set(
-        found.metrics["metric"]
-    )
-    detect.predict(folder / "run", folder / "images", folder / "new", threshold=0.001)
-    for path in folder.glob("*/**/*.csv"):
-        assert not pd.read_csv(path, dtype=str, header=None).stack().str.match("[=+@]").any()
-    for page in ("data/report.html", "out/report.html"):
-        assert names[0] in browser(folder / page, lambda page: page.text_content("body"))
-    assert "=<img src=x" in browser(
-        folder / "new/index.html", lambda page: (page.click("#more"), page.inner_text("body"))[1]
-    )

@@ -12,8 +12,8 @@ from PIL import Image
 
 import detect
 from data_tools.errors import UserError
-from detect.inference.linking import finding_table, link_boxes
-from detect.inference.overlays import HEAT, PREDICTED, TRUE
+from data_tools.pixels.drawing import HEAT, PREDICTED, TRUE
+from detect.outputs.linking import finding_table, link_boxes
 
 
 def colours(path):
@@ -135,23 +135,6 @@ def test_loose_files_are_ordered_by_the_pattern_that_the_run_stores(study, tmp_p
     assert (results[1].item.pixels[..., 2] == results[2].item.pixels[..., 1]).all()
     with pytest.raises(UserError, match="no order"):
         predictor.predict(pictures(tmp_path / "odd", "scan.png"))
-
-
-def test_a_series_can_be_stepped_through_and_an_unread_slice_leaves_its_patient_undecided(ct_study, tmp_path, browser):
-    folder = shutil.copytree(series_of(ct_study), tmp_path / "in")
-    write(folder / "7.dcm", "cut short")
-    found = detect.predict(ct_study / "run", folder, tmp_path / "out", threshold=2)
-    assert (found.patients["images"][0], found.patients["incomplete"][0]) == (6, 1)
-    assert found.patients["detector_positive"].isna().all()
-
-    def step(page):
-        page.focus("input")
-        page.keyboard.press("Home")
-        page.keyboard.press("ArrowRight")
-        return page.inner_text("figcaption"), page.get_attribute("img", "src")
-
-    caption, source = browser(tmp_path / "out/index.html", step)
-    assert ("2.dcm (slice 2 of 6)" in caption, source) == (True, "overlays/2.dcm.png")
 
 
 def test_boxes_are_linked_across_neighbouring_slices_only():

@@ -121,7 +121,7 @@ def test_killed_commands_recover_and_training_ends_with_the_same_weights(study, 
                 command(*arguments, "--out", out), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
             )
             # The moment counts from when it starts writing, or most kills would hit its imports.
-            watched, began = out / ("history.csv" if name == "run" else ".lock"), time.time()
+            watched, began = out / ("history.csv" if name == "run" else ".detect/lock"), time.time()
             while process.poll() is None and not (watched.exists() and watched.stat().st_mtime > began):
                 time.sleep(0.01)
             time.sleep(chance.uniform(0, {"data": 0.5, "run": 0.6, "results": 5}[name]))

@@ -9,9 +9,9 @@ from safetensors.torch import save_file
 import detect
 from data_tools.errors import UserError
 from detect.inference.torch_engine import _fold_batch_norms
-from detect.machine import autocast
 from detect.models.backbone import Backbone
 from detect.models.classifiers import DenseHead
+from detect.models.devices import autocast
 from detect.models.factory import build
 from detect.models.structures import Targets
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_tools.geometry import Placement, areas
+from data_tools.pixels.geometry import Placement, areas
 from detect.config import Config
 from detect.training.augmentation import Augmentation, window
 

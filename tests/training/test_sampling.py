@@ -9,8 +9,9 @@ import detect
 from data_tools.task import Task
 from detect.config import Config
 from detect.inference.scoring import CachedImages
+from detect.machine import Machine
 from detect.training.loading import Samples
-from detect.training.plan import Machine, make_plan
+from detect.training.plan import make_plan
 from detect.training.progress import Progress
 from detect.training.sampling import Batches, Draw, epoch_size, make_pools
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from data_tools.console import say
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError
 from detect.evaluation.measure import Cohort, measure
 from detect.evaluation.operating import Evidence, OperatingPoints

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
-from data_tools.geometry import Placement, overlaps
+from data_tools.pixels.geometry import Placement, overlaps
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart. True boxes are also dashed.
 PREDICTED, TRUE, HEAT = (230, 159, 0), (86, 180, 233), (204, 121, 167)

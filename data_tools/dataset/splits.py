@@ -7,28 +7,12 @@ import numpy as np
 import pandas as pd
 
 from data_tools.errors import UserError, some
+from data_tools.labels.splits import SPLIT_WORDS, SPLITS, split_names
 from data_tools.notes import Notes
 from data_tools.settings import DataSettings
 from data_tools.tables import read_table, require
 
-SPLITS = ["train", "val", "test"]  # in rising rank
-SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 SMALL_VALIDATION = 30  # images
-
-
-def split_names(cells: pd.Series, path: Path, from_one: bool = False) -> pd.Series:
-    words = cells.str.lower().str.replace(r"[.,]0+$", "", regex=True)
-    first = int(from_one or (words == "3").any() and not (words == "0").any())
-    names = words.map({"": "", **SPLIT_WORDS, **{str(n): name for n, name in enumerate(SPLITS, first)}})
-    if (odd := names.isna()).any():
-        raise UserError(
-            f"{path}, row {odd.idxmax()}: '{cells[odd].iloc[0]}' is not a split. Use train, val, test or 0, 1, 2."
-        )
-    return names
 
 
 def splits_from_table(path: Path, groups: pd.Series) -> pd.Series:
@@ -142,3 +126,9 @@ def split_problems(images: pd.DataFrame, splits: Sequence[str] = SPLITS) -> list
                 f"No patient {words} is in {' or '.join(lacking)}. {fix if count < 3 else 'Move some there.'}"
             )
     return problems
+
+
+def supplied_splits(images: pd.DataFrame, stated: pd.Series, table: Path | None) -> pd.Series:
+    if table is not None:
+        return splits_from_table(table, images["group"])
+    return stated if (stated != "").any() else splits_from_folders(images["file"])

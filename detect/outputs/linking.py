@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from data_tools.geometry import overlaps
-from data_tools.series import neighbours
+from data_tools.catalogue.series import neighbours
+from data_tools.pixels.geometry import overlaps
 from data_tools.tables import CORNERS
 
 LINK_OVERLAP = 0.2

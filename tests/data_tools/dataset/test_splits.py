@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from data_tools.audit import findings
+from data_tools.catalogue.series import neighbours
+from data_tools.dataset.audit import findings
+from data_tools.dataset.clusters import tie_groups
+from data_tools.dataset.splits import assign_splits, draw
 from data_tools.errors import UserError
-from data_tools.groups import tie_groups
 from data_tools.notes import Notes
-from data_tools.series import neighbours
 from data_tools.settings import DataSettings
-from data_tools.splits import assign_splits, draw
 
 
 def table(groups, status):

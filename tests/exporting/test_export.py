@@ -10,7 +10,7 @@ import torch
 
 import detect
 from data_tools.errors import UserError
-from detect.inference import quantize
+from detect.exporting import quantize
 from detect.models.factory import load_trained
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from filelock import FileLock
 
 from data_tools.console import track
-from data_tools.dataset import Dataset
+from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError
 from data_tools.files import atomic
 from data_tools.parallel import map_on_all_cores

@@ -1,40 +1,34 @@
 """The folder that `predict` writes. Pictures go to disk as they come; only table rows are kept."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import pandas as pd
 
 from data_tools.errors import UserError
 from data_tools.files import write_text
-from data_tools.parallel import cores
 from data_tools.tables import CORNERS, write_table
 from detect.evaluation.tables import Predictions, pool_by_patient
 from detect.extras import require_extra
 from detect.inference.inputs import Failure
-from detect.inference.linking import finding_table, link_boxes
 from detect.inference.predictor import Predictor
 from detect.inference.result import Result
-from detect.inference.truth import TrueBoxes
-from detect.report.index import write_index
+from detect.outputs.linking import finding_table, link_boxes
+from detect.outputs.pictures import Pictures
 
-FILES = ["images.csv", "boxes.csv", "patients.csv", "findings.csv", "coco.json", "index.html", "overlays", "dicom-sr"]
+FILES = ("images.csv", "boxes.csv", "patients.csv", "findings.csv", "coco.json", "dicom-sr/study-*.dcm")
 _ABOUT = ["image_id", "result", "group", "series", "position", "width", "height", "overlay", "error"]
 
 
 class Writer:
-    def __init__(
-        self, folder: Path, predictor: Predictor, overlays: str, truth: TrueBoxes | None, dicom_sr: bool
-    ) -> None:
+    def __init__(self, folder: Path, predictor: Predictor, pictures: Pictures, dicom_sr: bool) -> None:
         if dicom_sr:
             require_extra("dicom", "highdicom")
             if "detector" not in predictor.models:
                 raise UserError("--dicom-sr writes boxes, and this run has no detector.")
-        self.folder, self.predictor, self.overlays, self.truth = folder, predictor, overlays, truth
+        self.folder, self.predictor, self.pictures = folder, predictor, pictures
         self.failed: list[Failure] = []
         self._tables: list[pd.DataFrame] = []
         self._boxes: list[tuple[Any, ...]] = []
@@ -44,8 +38,7 @@ class Writer:
         self.failed += [failure for failure in chunk if isinstance(failure, Failure)]
         if not (results := [result for result in chunk if isinstance(result, Result)]):
             return
-        with ThreadPoolExecutor(cores()) as pool:
-            pictures = [""] * len(results) if self.overlays == "none" else list(pool.map(self._draw, results))
+        pictures = self.pictures.add(results)
         rows = []
         for result, picture in zip(results, pictures, strict=True):
             item = result.item
@@ -64,16 +57,6 @@ class Writer:
             if self._sources is not None and result.boxes:
                 self._sources[item.image_id] = item.path, item.frame.index
         self._tables.append(pd.DataFrame(rows, columns=[*_ABOUT, *results[0].columns]))
-
-    def _draw(self, result: Result) -> str:
-        if self.overlays == "positive" and not result.flagged:
-            return ""
-        # The whole ID, extension included, so that a.jpg and a.png do not share a picture.
-        name = f"overlays/{result.image_id}.png"
-        picture = np.asarray(result.overlay(self.truth.of(result.item) if self.truth else ()))
-        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.folder / name).write_bytes(cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].data)
-        return name
 
     def finish(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         if not self._tables and not self.failed:
@@ -98,9 +81,8 @@ class Writer:
         write_table(self.folder / "patients.csv", patients)
         write_table(self.folder / "findings.csv", finding_table(scored, boxes))
         write_text(self.folder / "coco.json", json.dumps(_coco_results(boxes, description.task.findings)))
-        write_index(self.folder / "index.html", images)
         if self._sources is not None:
-            from detect.inference.dicom_sr import write_reports
+            from detect.outputs.dicom_sr import write_reports
 
             write_reports(self.folder / "dicom-sr", boxes, self._sources, description.versions["detect-findings"])
         return images, boxes, patients

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from data_tools.build import Built
-from data_tools.dataset import STATES, Dataset
+from data_tools.dataset.build import Built
+from data_tools.dataset.folder import STATES, Dataset
+from data_tools.dataset.splits import split_problems
 from data_tools.errors import some
-from data_tools.splits import SPLITS, split_problems
+from data_tools.labels.splits import SPLITS
 
 
 def split_counts(dataset: Dataset) -> pd.DataFrame:

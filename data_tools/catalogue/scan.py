@@ -1,6 +1,5 @@
 """Decoding every file once, to learn its size, patient and fingerprints, or that it is unreadable."""
 
-import hashlib
 import zipfile
 from contextlib import suppress
 from functools import partial
@@ -8,21 +7,20 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import cv2
 import numpy as np
 import pandas as pd
 
 from data_tools.console import track
 from data_tools.files import atomic
 from data_tools.parallel import map_on_all_cores
+from data_tools.pixels.fingerprint import SKETCH_BYTES, pixel_hash, sketch
 from data_tools.pixels.frame import Frame, NotAnImage, Unreadable
 from data_tools.pixels.read import checksum, read_frames, stamp
 
-THUMBNAIL = 16
 _FIELDS: dict[str, Any] = {
     "file": "", "stamp": 0, "problem": "", "is_image": True, "checksum": "", "frame": -1, "width": 0,
     "height": 0, "channels": 0, "units": "", "patient": "", "series": "", "position": np.nan,
-    "pixel_hash": "", "thumbnail": b"",
+    "turn": "", "pixel_hash": "", "sketch": b"",
 }  # fmt: skip
 _WORTH_KEEPING = 1.0  # seconds of decoding
 
@@ -66,7 +64,6 @@ def _describe(frame: Frame) -> dict[str, Any]:
         sample = pixels[:: max(1, len(pixels) // 128), :: max(1, pixels.shape[1] // 128)].astype(np.float32)
         tinted = np.ptp(sample, axis=2) > 0.04 * np.ptp(sample)
         channels = 3 if tinted.mean() > 0.001 else 1
-    small = _thumbnail(pixels)
     return {
         "frame": -1 if frame.index is None else frame.index,
         "width": frame.size[0],
@@ -76,42 +73,23 @@ def _describe(frame: Frame) -> dict[str, Any]:
         "patient": frame.patient,
         "series": frame.series,
         "position": np.nan if frame.position is None else frame.position,
-        "pixel_hash": _pixel_hash(frame),
-        "thumbnail": (255 - small if frame.inverted else small).tobytes(),
+        "pixel_hash": pixel_hash(frame),
+        "sketch": sketch(frame),
     }
 
 
-def _pixel_hash(frame: Frame) -> str:
-    """Equal for equal pixels in any file format. Empty for a blank image, which is nobody's copy."""
-    pixels = frame.pixels
-    if pixels.shape[2] == 3 and all((pixels[..., 0] == pixels[..., other]).all() for other in (1, 2)):
-        pixels = pixels[..., :1]
-    inside = pixels if frame.padding is None else pixels[~frame.padding]
-    if not inside.size or inside.min() == inside.max():
-        return ""
-    digest = hashlib.sha256(str(pixels.shape).encode())
-    digest.update(np.ascontiguousarray(pixels, None if frame.units == "8-bit" else np.float32).data)
-    return "p" + digest.hexdigest()[:20]
-
-
-def _thumbnail(pixels: np.ndarray) -> np.ndarray:
-    plane = pixels[..., min(1, pixels.shape[2] - 1)]
-    small = cv2.resize(plane.astype(np.float32), (THUMBNAIL, THUMBNAIL), interpolation=cv2.INTER_AREA)
-    return ((small - small.min()) * (255 / (np.ptp(small) or 1))).astype(np.uint8)
-
-
-def thumbnails(table: pd.DataFrame) -> np.ndarray:
-    return np.frombuffer(b"".join(table["thumbnail"].tolist()), np.uint8).reshape(len(table), THUMBNAIL**2)
+def sketches(table: pd.DataFrame) -> np.ndarray:
+    return np.frombuffer(b"".join(table["sketch"].tolist()), np.uint8).reshape(len(table), SKETCH_BYTES)
 
 
 def _remember(memo: Path, table: pd.DataFrame) -> None:
-    arrays: dict[str, Any] = {"thumbnail": thumbnails(table)}
+    arrays: dict[str, Any] = {"sketch": sketches(table)}
     for name, default in _FIELDS.items():
         if isinstance(default, str):
             arrays[name] = np.frombuffer("\0".join(table[name].tolist()).encode(errors="surrogatepass"), np.uint8)
         elif name not in arrays:
             arrays[name] = table[name].to_numpy(type(default))
-    memo.parent.mkdir(exist_ok=True)
+    memo.parent.mkdir(parents=True, exist_ok=True)
     with atomic(memo) as partial_path, partial_path.open("wb") as file:
         np.savez(file, *(arrays[name] for name in _FIELDS))
 
@@ -119,7 +97,7 @@ def _remember(memo: Path, table: pd.DataFrame) -> None:
 def _recall(memo: Path) -> pd.DataFrame:
     with suppress(OSError, ValueError, KeyError, zipfile.BadZipFile), np.load(memo) as arrays:
         columns = dict(zip(_FIELDS, arrays.values(), strict=True))
-        columns["thumbnail"] = [row.tobytes() for row in columns["thumbnail"]]
+        columns["sketch"] = [row.tobytes() for row in columns["sketch"]]
         for name, default in _FIELDS.items():
             if isinstance(default, str):
                 columns[name] = columns[name].tobytes().decode(errors="surrogatepass").split("\0")

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,21 +10,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from data_tools.catalogue.series import neighbours
 from data_tools.errors import UserError, some
-from data_tools.files import pointer, read_description, write_json
+from data_tools.files import pointer, write_json
+from data_tools.labels.splits import SPLITS
 from data_tools.pixels.frame import Frame, NotAnImage, Unreadable
 from data_tools.pixels.read import read_frames
-from data_tools.series import neighbours
-from data_tools.splits import SPLITS
+from data_tools.results import Kind, read_description
 from data_tools.tables import CORNERS, numbers, read_table, require, write_table
 from data_tools.task import Task
 
-FORMAT = 1
-TABLES = ["images", "boxes", "patients", "duplicates", "notes"]
-FILES = ["dataset.json", "report.html", *(f"{name}.csv" for name in TABLES)]
+FORMAT = 2
+TABLES = ["images", "boxes", "ignored", "patients", "duplicates", "notes"]
+DATASET = Kind(
+    "prepare", ("dataset.json", "report.html", *(f"{name}.csv" for name in TABLES)), "dataset.json", '"category_ids"'
+)
+IGNORED_COLUMNS = ["image_id", "class", *CORNERS, "crowd"]
 IMAGE_COLUMNS = [
     "image_id", "group", "split", "status", "label", "width", "height", "cluster", "frame", "channels",
-    "units", "series", "position", "checksum", "pixel_hash",
+    "units", "series", "position", "checksum", "pixel_hash", "turn",
 ]  # fmt: skip
 STATES = ["boxed", "positive", "negative", "unknown"]
 
@@ -41,12 +45,16 @@ class Dataset:
     boxes: pd.DataFrame
     patients: pd.DataFrame
     category_ids: dict[str, str]
+    # Regions that are neither findings nor background: COCO's crowds (`crowd` is 1) and VOC's difficult objects.
+    ignored: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=IGNORED_COLUMNS))
 
     @classmethod
     def load(cls, path: str | Path) -> "Dataset":
         path = Path(path)
         description = read_description(path / "dataset.json", "dataset (make one with `detect prepare`)", FORMAT)
-        images = _read(path / "images.csv", IMAGE_COLUMNS, ["width", "height", "frame", "channels", "position"])
+        images = _read(path / "images.csv", IMAGE_COLUMNS[:-1], ["width", "height", "frame", "channels", "position"])
+        if description["format"] == 1:  # it knew no turns, and could have a user's column of that name
+            images = images.rename(columns={"turn": "table_turn"}).assign(turn="")
         images = images.fillna({"frame": -1}).astype(dict.fromkeys(["width", "height", "frame", "channels"], int))
         dataset = cls(
             path,
@@ -58,6 +66,8 @@ class Dataset:
             _read(path / "patients.csv", ["group", "split", "status", "label", "cluster"], []),
             description["category_ids"],
         )
+        if description["format"] > 1:
+            dataset = replace(dataset, ignored=_read(path / "ignored.csv", IGNORED_COLUMNS, [*CORNERS, "crowd"]))
         if failed := [name for name, passed in dataset.checks().items() if not passed]:
             raise UserError(f"{path} was edited, and fails this check: {failed[0]}. Run `detect prepare` again.")
         return dataset
@@ -67,6 +77,7 @@ class Dataset:
         frames = self.images["frame"].astype("Int64")
         write_table(folder / "images.csv", self.images.assign(frame=frames.mask(frames < 0)))
         write_table(folder / "boxes.csv", self.boxes)
+        write_table(folder / "ignored.csv", self.ignored)
         write_table(folder / "patients.csv", self.patients)
         description = {
             "format": FORMAT,

@@ -1,0 +1,1 @@
+"""The DATASET: its tables, splits, copies, audit and pixel cache."""

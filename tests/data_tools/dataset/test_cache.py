@@ -1,0 +1,40 @@
+import os
+import shutil
+from collections import namedtuple
+
+import numpy as np
+import pytest
+from helpers import frame_of, noise, preprocessing_for, save
+
+from data_tools.dataset import cache
+from data_tools.errors import UserError
+
+
+def opened(dataset, rows):
+    preprocessing = preprocessing_for(frame_of(dataset.root / "p00_0.png"), (32, 32))
+    return cache.open_cache(dataset, preprocessing, np.array(rows)), preprocessing
+
+
+def test_the_cache_holds_what_was_asked_for_and_decodes_it_once(dataset, monkeypatch):
+    pixels, preprocessing = opened(dataset, [5, 2])
+    assert pixels.path.stat().st_size == 2 * 32 * 32
+    opened(dataset, [2, 7])
+    monkeypatch.setattr(cache, "read_frames", None)
+    pixels, _ = opened(dataset, [2, 5, 7])
+    for row in (2, 5, 7):
+        np.testing.assert_array_equal(pixels.read([row]), preprocessing(frame_of(dataset.root / dataset.files[row])))
+
+
+def test_the_cache_notices_a_changed_image_but_not_a_touched_one(dataset):
+    before = opened(dataset, [0])[0].read([0])
+    os.utime(dataset.root / "p00_0.png", (1, 1))
+    np.testing.assert_array_equal(opened(dataset, [0])[0].read([0]), before)
+    save(dataset.root / "p00_0.png", noise(1, (80, 64)))
+    with pytest.raises(UserError, match="p00_0.png has changed"):
+        opened(dataset, [0])
+
+
+def test_the_cache_checks_for_room_first(dataset, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("usage", "free")(100))
+    with pytest.raises(UserError, match="disk space"):
+        opened(dataset, [0])
