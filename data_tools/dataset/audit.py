@@ -1,6 +1,7 @@
 """The counts and checks of a dataset's audit."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -9,6 +10,13 @@ from data_tools.dataset.folder import STATES, Dataset
 from data_tools.dataset.splits import split_problems
 from data_tools.errors import some
 from data_tools.labels.splits import SPLITS
+
+
+@dataclass(frozen=True)
+class Check:
+    passed: bool
+    text: str
+    images: list[str] = field(default_factory=list)  # the `image_id` of those to look at
 
 
 def split_counts(dataset: Dataset) -> pd.DataFrame:
@@ -44,6 +52,10 @@ def note_counts(notes: pd.DataFrame) -> pd.DataFrame:
         for (what, reason), part in notes.groupby(["what", "reason"], sort=False)
     ]
     return pd.DataFrame(rows, columns=["what", "count", "why", "which"])
+
+
+def checks(built: Built) -> list[Check]:
+    return [Check(passed, text) for passed, text in findings(built)]
 
 
 def findings(built: Built) -> list[tuple[bool, str]]:
