@@ -18,7 +18,7 @@ from detect.evaluation.tables import Predictions
 from detect.inference.scoring import CachedImages
 from detect.inference.torch_engine import TorchEngine
 from detect.machine import Machine
-from detect.models.devices import explain_out_of_memory, probe, reuse_memory
+from detect.models.devices import explain_out_of_memory, probe
 from detect.run import Run
 from detect.training.begin import assign_folds, begin
 from detect.training.cluster import Cluster, join_cluster
@@ -53,7 +53,6 @@ def train(
 
     with join_cluster(settings.device) as cluster, ExitStack() as stack:
         machine = probe(settings.device)
-        reuse_memory()
         cluster.first(lambda: stack.enter_context(locked(out)))
         if earlier:
             run = _resumed(earlier, data, settings)

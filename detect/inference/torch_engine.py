@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from detect.inference.scoring import Outputs
-from detect.models.devices import autocast, explain_out_of_memory, probe, reuse_memory
+from detect.models.devices import autocast, explain_out_of_memory, probe
 from detect.models.factory import load_trained
 from detect.models.layers import to_input
 from detect.run import Run
@@ -29,7 +29,6 @@ class TorchEngine:
         device: str | None = None,
     ) -> "TorchEngine":
         machine = probe(device)
-        reuse_memory()
         networks = {name: load_trained(run, name, fold) for name in models or run.description.models}
         precision = precision or (run.description.plan.precision if machine.bf16 else "fp32")
         for network in networks.values():

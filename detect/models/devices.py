@@ -1,6 +1,5 @@
 """What this machine has, and how torch is best run on it."""
 
-import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -27,14 +26,6 @@ def probe(device: str | None = None) -> Machine:
 def autocast(device: str, precision: str) -> AbstractContextManager[Any]:
     """Convolutions and matrix products in bf16. The weight cache is off because CUDA graphs forbid it."""
     return torch.autocast(device, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False)
-
-
-def reuse_memory() -> None:
-    """Have glibc keep freed tensors. By default it returns them, and each step faults every page in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 1 << 30)
 
 
 @contextmanager
