@@ -24,11 +24,19 @@ class BoxMatches:
     """True and predicted boxes on the `boxed` and `negative` images of a table.
 
     `true` and `found` gain `row`, the place of their image in `images`. `partner[t, d]` is the true
-    box that found box d matches at overlap t, or -1.
+    box that found box d matches at overlap t, or -1. A found box that matches only a region of `ignored`
+    (`Dataset.ignored`) is neither a hit nor a false box.
     """
 
     def __init__(
-        self, images: pd.DataFrame, true: pd.DataFrame, found: pd.DataFrame, classes: list[str], loose: float = 0.5
+        self,
+        images: pd.DataFrame,
+        true: pd.DataFrame,
+        found: pd.DataFrame,
+        classes: list[str],
+        loose: float = 0.5,
+        *,
+        ignored: pd.DataFrame | None = None,
     ) -> None:
         self.classes, self.counted = classes, images["status"].isin(["boxed", "negative"]).to_numpy()
         ids = pd.Index(images["image_id"])
@@ -43,8 +51,14 @@ class BoxMatches:
         # COCO's order: by score, then by image, then as given.
         found = on_counted(found)
         self.found = found.iloc[np.lexsort((found["row"], -found["score"]))].reset_index(drop=True)
-        self.partner = _match(self.true, self.found, np.append(COCO_OVERLAPS, loose))
+        regions = self.true.assign(ignored=False)
+        if ignored is not None and len(ignored):
+            regions = pd.concat([regions, on_counted(ignored).assign(ignored=True)], ignore_index=True)
+        partner = _match(regions, self.found, np.append(COCO_OVERLAPS, loose))
+        self.excused = partner >= len(self.true)
+        self.partner = np.where(self.excused, -1, partner)
         self.hit = self.partner[_AT_50] >= 0
+        self.false = ~self.hit & ~self.excused[_AT_50]
 
     def average_precisions(self, resamples: Resamples) -> dict[str, np.ndarray]:
         """`ap`, `ap50` and `ap_loose`, means over the classes that have a true box; and `ap50:CLASS`."""
@@ -55,7 +69,11 @@ class BoxMatches:
             rows = np.flatnonzero(ranked & (kinds == kind))
             owners = resamples.units[self.true["row"][self.true["kind"] == kind]]
             boxes_of = np.bincount(owners, minlength=resamples.count)
-            rankings = [Ranking(-rows, partner[rows] >= 0, units[rows], resamples.count) for partner in self.partner]
+            judged = [rows[~excused[rows]] for excused in self.excused]
+            rankings = [
+                Ranking(-kept, partner[kept] >= 0, units[kept], resamples.count)
+                for kept, partner in zip(judged, self.partner, strict=True)
+            ]
             return resamples.map(lambda w: np.stack([ranking.coco_precision(w, boxes_of @ w) for ranking in rankings]))
 
         values = np.stack([of_class(kind) for kind in range(len(self.classes))])
@@ -70,7 +88,9 @@ class BoxMatches:
 
     def froc(self, resamples: Resamples) -> dict[str, np.ndarray]:
         """The share of true boxes found, at an overlap of 0.5, within each rate of false positives."""
-        ranking = Ranking(self.found["score"].to_numpy(), self.hit, resamples.units[self.found["row"]], resamples.count)
+        judged = self.hit | self.false
+        found = self.found[judged]
+        ranking = Ranking(found["score"].to_numpy(), self.hit[judged], resamples.units[found["row"]], resamples.count)
         images_of = np.bincount(resamples.units[self.counted], minlength=resamples.count)
         hits = resamples.map(lambda w: ranking.hits_within(w, FROC_RATES[:, None] * (images_of @ w)))
         shares = ratio(hits, self._true_count(resamples))
@@ -79,7 +99,7 @@ class BoxMatches:
     def at_threshold(self, resamples: Resamples, threshold: float) -> dict[str, np.ndarray]:
         shown = (self.found["score"] >= threshold).to_numpy()
         of_found = resamples.of(self.found["row"].to_numpy()[shown])
-        hits, alarms = of_found.total(self.hit[shown]), of_found.total(~self.hit[shown])
+        hits, alarms = of_found.total(self.hit[shown]), of_found.total(self.false[shown])
         result = {
             "precision": ratio(hits, hits + alarms),
             "recall": ratio(hits, self._true_count(resamples)),
@@ -105,7 +125,7 @@ class BoxMatches:
     def froc_curve(self) -> tuple[np.ndarray, np.ndarray]:
         """False positives an image and sensitivity, at each distinct score."""
         last = np.diff(self.found["score"].to_numpy(), append=-np.inf) != 0
-        return (~self.hit).cumsum()[last] / max(1, self.counted.sum()), self.hit.cumsum()[last] / max(1, len(self.true))
+        return self.false.cumsum()[last] / max(1, self.counted.sum()), self.hit.cumsum()[last] / max(1, len(self.true))
 
 
 def _match(true: pd.DataFrame, found: pd.DataFrame, overlaps: np.ndarray) -> np.ndarray:
@@ -119,13 +139,24 @@ def _match(true: pd.DataFrame, found: pd.DataFrame, overlaps: np.ndarray) -> np.
     def as_coco(table: pd.DataFrame, keys: np.ndarray, rows: np.ndarray) -> COCO:
         boxes = table[CORNERS].to_numpy(float)[rows]
         boxes[:, 2:] -= boxes[:, :2]
+        crowd = (table["crowd"] == 1).to_numpy() if "crowd" in table else np.zeros(len(table), bool)
+        # pycocotools ignores a true box whose area is out of range, and lets it be matched once.
+        area = np.where(table["ignored"], 3, 1) if "ignored" in table else np.ones(len(table))
         coco = COCO()
         coco.dataset = {
             "images": [{"id": key} for key in np.unique(true_key).tolist()],
             "categories": [{"id": 1}],
             # Numbered from 1, because pycocotools takes id 0 for no match.
             "annotations": [
-                {"id": row + 1, "image_id": key, "category_id": 1, "bbox": box, "area": 1, "iscrowd": 0, "score": -row}
+                {
+                    "id": row + 1,
+                    "image_id": key,
+                    "category_id": 1,
+                    "bbox": box,
+                    "area": area[row],
+                    "iscrowd": crowd[row],
+                    "score": -row,
+                }
                 for row, key, box in zip(rows.tolist(), keys[rows].tolist(), boxes.tolist(), strict=True)
             ],
         }

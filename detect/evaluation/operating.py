@@ -84,10 +84,12 @@ class Evidence:
     arrays: Columns
 
     @classmethod
-    def gather(cls, dataset: Dataset, predictions: Predictions) -> "Evidence":
+    def gather(cls, dataset: Dataset, predictions: Predictions, task: Task | None = None) -> "Evidence":
+        """`task` is the run's, where that has fewer findings than the dataset's."""
         from detect.evaluation.boxes import BoxMatches
 
-        task, scores = dataset.task, predictions.scores()
+        task = task or dataset.task
+        scores = predictions.scores()
         images = dataset.images.set_index("image_id").loc[predictions.images["image_id"]].reset_index()
         patients = dataset.patients[dataset.patients["group"].isin(images["group"])]
         arrays = {f"image/{name}": values for name, values in scores.items()}
@@ -96,7 +98,7 @@ class Evidence:
             arrays |= {f"truth/{level}/{t}": values.to_numpy(float) for t, values in task.truth(table).items()}
         # With a finding on every image, only the boxes themselves can set the detector's threshold.
         if predictions.boxes is not None and len(predictions.boxes) and not (images["status"] == "negative").any():
-            matches = BoxMatches(images, dataset.boxes, predictions.boxes, task.findings)
+            matches = BoxMatches(images, dataset.boxes, predictions.boxes, task.findings, ignored=dataset.ignored)
             if matches.hit.any():
                 missed = len(matches.true) - matches.hit.sum()
                 arrays["box_threshold"] = np.array(
