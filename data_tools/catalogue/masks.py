@@ -1,18 +1,189 @@
-"""Which files are masks of other files, and not images."""
+"""Which files are masks of other files, and not images.
+
+A mask is named after an image, and holds a few flat regions where that image has texture. Files that are named
+alike are judged together from a sample, since an empty mask or a slice of air tells nothing by itself.
+"""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache
 from pathlib import Path
 
-from data_tools.pixels.read import EXTENSION
+import numpy as np
 
-_SUFFIX = re.compile(r"_mask[^/]*$", re.IGNORECASE)
+from data_tools.catalogue.names import folder_of, name_of, numbers_in, shape_of, stem_of, words_in
+from data_tools.pixels.frame import NotAnImage, Unreadable
+from data_tools.pixels.read import EXTENSION, VOLUME_EXTENSION, read_mask
+
+_MASK_WORDS = re.compile(r"mask\w*|seg|segs|segment\w*|label\w*|gt|truth|groundtruth|annotation\w*|roi")
+_DICOM = (".dcm", ".dicom", ".ima")
+_CHANNEL = re.compile(r"_000\d$")  # nnU-Net's suffix, which an image has and its mask lacks
+_SAMPLE = 8  # files of a family
+_FEW_VALUES = 16
+_RIPPLE = 0.15  # of the highest value: how far JPEG or resizing moves a flat region's
+_MOSTLY = 0.7  # of a mask's foreground is flat; the rest is its edge
+_MOST_SEQUENCES = 8  # volumes of one case that share a mask
+
+
+class Content(Enum):
+    BLANK = "one value"
+    REGIONS = "a few flat regions"
+    TEXTURE = "an image"
+    NONE = "unreadable, or no image"
+
+
+def content_of(plane: np.ndarray) -> Content:
+    low, high = float(plane.min()), float(plane.max())
+    if low == high:
+        return Content.BLANK
+    if low < 0:
+        return Content.TEXTURE
+    foreground = plane > low + _RIPPLE * (high - low)
+    two_tone = foreground.mean() < 0.95 and (plane[foreground] > (1 - _RIPPLE) * high).mean() > _MOSTLY
+    if two_tone and low <= _RIPPLE * high:
+        return Content.REGIONS
+    level = (plane[1:, 1:] == plane[:-1, 1:]) & (plane[1:, 1:] == plane[1:, :-1])
+    if level.sum() < _MOSTLY * level.size:
+        return Content.TEXTURE
+    inner = plane[1:, 1:] > low
+    flat = (level & inner).sum() > _MOSTLY * inner.sum() or len(np.unique(plane)) <= _FEW_VALUES
+    return Content.REGIONS if flat else Content.TEXTURE
+
+
+def _look(path: Path) -> Content:
+    found = Content.BLANK
+    try:
+        for frame in read_mask(path):
+            content = content_of(frame.pixels.max(2))
+            if content is Content.TEXTURE:
+                return content
+            found = content if content is Content.REGIONS else found
+    except (NotAnImage, Unreadable):
+        return Content.NONE
+    return found
+
+
+@dataclass(frozen=True)
+class _Kinship:
+    """One way in which a file may be named after another."""
+
+    key: Hashable  # that the other file is listed under
+    family: str  # shared by the files that are named after others in just this way
+    close: bool = True  # the other's whole name is in its own
+
+
+def _keys(file: str) -> list[Hashable]:
+    """What an image is listed under."""
+    stem = stem_of(file).casefold()
+    return [stem, _CHANNEL.sub("", stem), numbers_in(_CHANNEL.sub("", stem)) or None, (folder_of(file), _case(stem))]
+
+
+def _case(stem: str) -> str:
+    """`case_01` of `case_01_t1` and `case_01_seg`; nothing of `ct` and `seg`."""
+    return re.sub(r"(^|[\W_])[^\W\d_][^\W_]*$", "", stem)
+
+
+def _kinships(file: str) -> Iterator[_Kinship]:
+    """The closest first."""
+    stem = stem_of(file).casefold()
+    place = shape_of(folder_of(file))
+    starts = [found.start() for found in re.finditer(r"[\s_.-]+[^\W\d_]|(?<=\d)[^\W\d_]", stem)]
+    for end in reversed(starts):
+        yield _Kinship(stem[:end], f"{place}/*{shape_of(stem[end:])}")
+    if prefix := re.match(r"[^\W\d_]+[\W_]+", stem):
+        yield _Kinship(stem[prefix.end() :], f"{place}/{prefix[0]}*")
+    yield _Kinship(stem, f"{place}/*{name_of(file)[len(stem) :]}")
+    yield _Kinship((folder_of(file), _case(stem)), shape_of(file), close=False)
+    if numbers := numbers_in(stem):
+        yield _Kinship(numbers, shape_of(file), close=False)
+
+
+class _Relatives:
+    def __init__(self, files: Sequence[str]) -> None:
+        self._by_shape: dict[Hashable, dict[str, list[str]]] = defaultdict(dict)
+        self._nearby: dict[Hashable, list[str]] = defaultdict(list)  # in folders of the same numbers
+        for file in files:
+            shape, folder = shape_of(file), numbers_in(folder_of(file))
+            for key in set(_keys(file)) - {None}:
+                self._by_shape[key].setdefault(shape, []).append(file)
+                self._nearby[folder, key].append(file)
+
+    def family_of(self, file: str) -> str | None:
+        """None if the file is named after no other. Slice 3 of one patient is not named after another's."""
+        own = shape_of(file)
+        for kinship in _kinships(file):
+            if any(shape != own for shape in self._by_shape.get(kinship.key, ())):
+                return kinship.family
+        return None
+
+    def images_of(self, file: str, masks: set[str]) -> list[str]:
+        """Of the files that it may be named after, those whose paths have most in common with its own."""
+        folder, words = numbers_in(folder_of(file)), set(words_in(folder_of(file)))
+        for near in (True, False):
+            for kinship in _kinships(file):
+                lists = [self._nearby.get((folder, kinship.key), [])] if near else self._listed(file, kinship)
+                others = [other for listed in lists for other in listed if other not in masks]
+                distances = [len(words ^ set(words_in(folder_of(other)))) for other in others]
+                least = min(distances, default=0)
+                best = [other for other, distance in zip(others, distances, strict=True) if distance == least]
+                sequences = len(best) <= _MOST_SEQUENCES and all(map(VOLUME_EXTENSION.search, best))
+                if len(best) == 1 or best and len(set(map(folder_of, best))) == 1 and (sequences or kinship.close):
+                    return best
+        return []
+
+    def _listed(self, file: str, kinship: _Kinship) -> list[list[str]]:
+        """Further off, but not in a folder that differs from the file's only by its number: that is another patient."""
+        place = shape_of(folder_of(file))
+        shapes = self._by_shape.get(kinship.key, {})
+        return [listed for shape, listed in shapes.items() if folder_of(shape) != place]
+
+
+def _is_called_mask(text: str) -> bool:
+    return any(_MASK_WORDS.fullmatch(word) for word in words_in(text))
+
+
+def _spread(files: list[str]) -> list[str]:
+    """From the middle first: the ends of a series are often air."""
+    places = np.unique(((np.arange(_SAMPLE) + 0.5) / _SAMPLE * len(files)).astype(int))
+    return [files[place] for place in sorted(places, key=lambda place: abs(place - len(files) / 2))]
 
 
 def find_masks(root: Path, files: Sequence[str]) -> dict[str, list[str]]:
     """Each mask among `files`, with the images that it fits: none if they are absent, several for MRI sequences."""
-    named = [file for file in files if _SUFFIX.search(file) and EXTENSION.search(file)]
-    images = {EXTENSION.sub("", file): file for file in files if not _SUFFIX.search(file)} if named else {}
-    by_stem = {name.rpartition("/")[2]: file for name, file in images.items()}
-    found = {file: images.get(name := _SUFFIX.sub("", file)) or by_stem.get(name.rpartition("/")[2]) for file in named}
-    return {mask: [image] for mask, image in found.items() if image}
+    candidates = [file for file in files if EXTENSION.search(file) and not file.lower().endswith(_DICOM)]
+    if not candidates:
+        return {}
+    relatives = _Relatives([file for file in files if EXTENSION.search(file) or "." not in name_of(file)])
+    families = defaultdict(list)
+    for file in candidates:
+        if family := relatives.family_of(file) or "mask" in file.lower() and shape_of(file):
+            families[family].append(file)
+
+    @cache
+    def look(file: str) -> Content:
+        return _look(root / file)
+
+    def is_flat(family: str, members: list[str]) -> bool:
+        if "*_mask" in family:  # then even soft predictions are masks
+            return True
+        if any(look(file) is Content.TEXTURE for file in _spread(members)):
+            return False
+        if _is_called_mask(family):
+            return any(look(file) is not Content.NONE for file in _spread(members))
+        return any(look(file) is Content.REGIONS for file in members)
+
+    flat = {family: members for family, members in families.items() if is_flat(family, members)}
+    suspects = {file for members in flat.values() for file in members}
+    masks: dict[str, list[str]] = {}
+    certain = {file for family, members in flat.items() if _is_called_mask(family) for file in members}
+    for file in certain:  # their images may be as flat as they are
+        masks[file] = relatives.images_of(file, certain)
+    for members in flat.values():
+        images = {file: relatives.images_of(file, suspects) for file in members if file not in certain}
+        partners = [found[0] for found in images.values() if found]
+        if partners and any(look(file) is Content.TEXTURE for file in _spread(partners)):
+            masks |= images
+    return {file: masks[file] for file in candidates if file in masks}

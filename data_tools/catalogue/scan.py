@@ -70,9 +70,10 @@ def _describe(frame: Frame) -> dict[str, Any]:
         "height": frame.size[1],
         "channels": channels,
         "units": frame.units,
-        "patient": frame.patient,
-        "series": frame.series,
-        "position": np.nan if frame.position is None else frame.position,
+        "patient": frame.header.patient,
+        "series": frame.header.series,
+        "position": np.nan if frame.header.position is None else frame.header.position,
+        "turn": frame.header.turn,
         "pixel_hash": pixel_hash(frame),
         "sketch": sketch(frame),
     }

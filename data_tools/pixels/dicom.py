@@ -1,4 +1,4 @@
-"""DICOM: single files and multi-frame, in any transfer syntax that GDCM or Pillow decodes."""
+"""DICOM pixels: single files and multi-frame, in any transfer syntax."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,95 +7,95 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, iter_pixels
+from pydicom import uid
+from pydicom.encaps import generate_frames
+from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, iter_pixels, pixel_array
 
-from data_tools.pixels.frame import Frame, NotAnImage, Units, Unreadable, check_limits
+from data_tools.pixels.dicom_header import frame_headers, holder, is_ct
+from data_tools.pixels.frame import Frame, Units, Unreadable
+from data_tools.pixels.header import Header
+
+_HTJ2K = (uid.HTJ2K, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL)
 
 
-def read_dicom(path: Path) -> Iterator[Frame]:
+def read_dicom(path: Path, indices: bool = False) -> Iterator[Frame]:
     data = pydicom.dcmread(path, force=True, defer_size="16 MB")
-    count = _frame_count(data)
+    headers = frame_headers(data)
     if not any(name in data for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise Unreadable("the header describes an image, but the pixel data is missing")
     if "TransferSyntaxUID" not in data.file_meta:
-        data.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
-    for index, stored in enumerate(iter_pixels(data)):
-        if index < count:
-            yield _frame(data, stored, index, count)
+        data.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    decoded = _stored_values(data, len(headers))
+    for header in headers:
+        if (stored := next(decoded, None)) is None:
+            raise Unreadable(f"the pixel data ends before the last of its {len(headers):,} frames")
+        yield _frame(data, stored, header)
 
 
-def read_places(path: Path) -> list[tuple[str, float | None]]:
-    """The series and position of each frame, without decoding."""
-    data = pydicom.dcmread(path, force=True, stop_before_pixels=True)
-    count = _frame_count(data)
-    return [(str(data.get("SeriesInstanceUID", "")), _position(data, i)) for i in range(count)]
+def _stored_values(data: pydicom.Dataset, count: int) -> Iterator[np.ndarray]:
+    syntax = data.file_meta.TransferSyntaxUID
+    if syntax in _HTJ2K or syntax == uid.JPEGExtended12Bit and data.BitsStored > 8:
+        import imagecodecs  # pydicom's own decoder for 12-bit JPEG is GPL
+
+        decode = imagecodecs.jpeg2k_decode if syntax in _HTJ2K else imagecodecs.jpeg8_decode
+        return (_signed(decode(frame), data) for frame in generate_frames(data.PixelData, number_of_frames=count))
+    if syntax in uid.JPEG2000TransferSyntaxes:  # iter_pixels fails where the stream's sign is not the header's
+        return (pixel_array(data, index=index) for index in range(count))
+    return iter_pixels(data)
 
 
-def _frame_count(data: pydicom.Dataset) -> int:
-    kind = data.get("SOPClassUID") or data.file_meta.get("MediaStorageSOPClassUID")
-    if "Rows" not in data:
-        if not kind or "Image Storage" in kind.name:
-            raise Unreadable("the DICOM header is cut short or damaged")
-        raise NotAnImage(kind.name)
-    if data.get("Modality") in ("SEG", "RTDOSE"):
-        raise NotAnImage(f"DICOM {data.Modality}")
-    count = int(data.get("NumberOfFrames") or 1)
-    check_limits(data.Columns, data.Rows, count)
-    return count
+def _signed(stored: np.ndarray, data: pydicom.Dataset) -> np.ndarray:
+    """Codecs may return signed values as their unsigned bits."""
+    if not data.PixelRepresentation or stored.dtype.kind == "i":
+        return stored
+    unused = 8 * stored.itemsize - data.BitsStored
+    return (stored << unused).view(f"i{stored.itemsize}") >> unused
 
 
-def _holder(data: pydicom.Dataset, index: int, macro: str) -> pydicom.Dataset:
-    """Enhanced files keep attributes in functional groups: the frame's own, else the shared ones."""
-    for name, item in (("PerFrameFunctionalGroupsSequence", index), ("SharedFunctionalGroupsSequence", 0)):
-        groups = data.get(name) or []
-        if item < len(groups) and groups[item].get(macro):
-            return groups[item].get(macro)[0]
-    return data
+def _values(data: pydicom.Dataset, stored: np.ndarray, index: int) -> np.ndarray:
+    """After the palette, or the rescale."""
+    if data.get("PhotometricInterpretation") == "PALETTE COLOR":
+        colours = apply_color_lut(stored, data)[..., :3]
+        # Palettes are written with 16 bits, whether or not their entries use the upper eight.
+        return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+    rescale = holder(data, index, "PixelValueTransformationSequence")
+    if rescale.get("ModalityLUTSequence"):
+        return apply_modality_lut(stored, rescale)
+    slope = float(rescale.get("RescaleSlope") or 1)
+    intercept = float(rescale.get("RescaleIntercept") or 0)
+    if (slope, intercept) == (1, 0):
+        return stored.astype(stored.dtype.newbyteorder("="), copy=False)
+    values = stored.astype(np.float32)
+    values *= slope
+    values += intercept
+    return values
 
 
-def _position(data: pydicom.Dataset, index: int) -> float | None:
-    origin = _holder(data, index, "PlanePositionSequence").get("ImagePositionPatient")
-    if not origin:
+def _padding(data: pydicom.Dataset, stored: np.ndarray) -> np.ndarray | None:
+    first = data.get("PixelPaddingValue")
+    if first is None or stored.ndim != 2:
         return None
-    axes = _holder(data, index, "PlaneOrientationSequence").get("ImageOrientationPatient")
-    a, b, c, d, e, f = map(float, axes or (1, 0, 0, 0, 1, 0))
-    x, y, z = map(float, origin)
-    return round((b * f - c * e) * x + (c * d - a * f) * y + (a * e - b * d) * z, 4)
+    ends = np.array([first, data.get("PixelPaddingRangeLimit", first)])
+    low, high = np.sort(ends.astype(stored.dtype))  # the tag is often written with the wrong sign type
+    return (stored >= low) & (stored <= high)
 
 
-def _frame(data: pydicom.Dataset, stored: np.ndarray, index: int, count: int) -> Frame:
-    photometric = data.get("PhotometricInterpretation", "")
-    rescale = _holder(data, index, "PixelValueTransformationSequence")
-    slope, intercept = float(rescale.get("RescaleSlope") or 1), float(rescale.get("RescaleIntercept") or 0)
-    if photometric == "PALETTE COLOR":
-        values = apply_color_lut(stored, data)[..., :3]
-    elif rescale.get("ModalityLUTSequence"):
-        values = apply_modality_lut(stored, rescale)
-    elif (slope, intercept) != (1, 0):
-        values = stored.astype(np.float32)
-        values *= slope
-        values += intercept
-    else:
-        values = stored.astype(stored.dtype.newbyteorder("="), copy=False)
-
+def _frame(data: pydicom.Dataset, stored: np.ndarray, header: Header) -> Frame:
+    index = header.index or 0
+    values = _values(data, stored, index)
+    grey = values.ndim == 2
     units: Units = "8-bit" if values.dtype == np.uint8 else "deep"
-    if data.get("Modality") == "CT" and values.ndim == 2 and units == "deep":
+    if grey and units == "deep" and is_ct(data):
         units = "hounsfield"
-    padding = None
-    if (first := data.get("PixelPaddingValue")) is not None and stored.ndim == 2:
-        ends = np.array([first, data.get("PixelPaddingRangeLimit", first)])
-        low, high = np.sort(ends.astype(stored.dtype))  # the tag is often written with the wrong sign type
-        padding = (stored >= low) & (stored <= high)
+    photometric = data.get("PhotometricInterpretation")
     return Frame(
         np.atleast_3d(values),
         units,
-        index if count > 1 else None,
+        header,
         inverted=photometric == "MONOCHROME1",
-        padding=padding,
-        display=_display(_holder(data, index, "FrameVOILUTSequence")) if values.ndim == 2 else None,
-        patient=str(data.get("PatientID") or "").strip(),
-        series=str(data.get("SeriesInstanceUID", "")),
-        position=_position(data, index),
+        padding=_padding(data, stored),
+        display=_display(holder(data, index, "FrameVOILUTSequence")) if grey else None,
+        also_deep=photometric == "PALETTE COLOR" or units == "hounsfield" and data.get("Modality") != "CT",
     )
 
 

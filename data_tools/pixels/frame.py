@@ -7,12 +7,17 @@ from typing import Literal
 import numpy as np
 
 from data_tools.limits import MAX_CHANNELS, MAX_FRAMES, MAX_PIXELS, MAX_VOXELS
+from data_tools.pixels.header import Header
 
 Units = Literal["8-bit", "hounsfield", "deep"]  # deep: more than 8 bits, on no physical scale
 
 
 class NotAnImage(Exception):
     """A file that never was an image, and is skipped: a report, a DICOMDIR, a text file."""
+
+
+class Unrecognised(NotAnImage):
+    """A file of no known format. Only its name beside the others' tells whether it once was an image."""
 
 
 class Unreadable(Exception):
@@ -23,20 +28,21 @@ class Unreadable(Exception):
 class Frame:
     pixels: np.ndarray  # [H, W, C] as displayed, after any rescale, before any window or inversion
     units: Units
-    index: int | None = None  # within a volume
+    header: Header = Header()
     inverted: bool = False  # low values are shown white
     padding: np.ndarray | None = None  # [H, W], true outside the scanned field
     display: Callable[[np.ndarray], np.ndarray] | None = None  # the file's own mapping to [0, 1]
-    patient: str = ""
-    series: str = ""  # for a volume without one, the file is the series
-    position: float | None = None  # along the series
+    lossy: bool = False  # stored as JPEG, so that flat areas have ripples
+    also_deep: bool = False  # datasets and runs of format 1 list such a file's units as "deep"
+
+    @property
+    def index(self) -> int | None:
+        """Within a volume."""
+        return self.header.index
 
     @property
     def size(self) -> tuple[int, int]:
         return self.pixels.shape[1], self.pixels.shape[0]
-
-    def image_id(self, file: str) -> str:
-        return file if self.index is None else f"{file}#{self.index}"
 
 
 def check_limits(width: int, height: int, frames: int = 1, channels: int = 1) -> None:
@@ -57,4 +63,9 @@ def plain_frame(pixels: np.ndarray, index: int | None = None) -> Frame:
         pixels = pixels.astype(np.uint8) * 255
     if pixels.dtype.kind == "f":
         pixels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-    return Frame(pixels, "8-bit" if pixels.dtype == np.uint8 else "deep", index)
+    return Frame(pixels, "8-bit" if pixels.dtype == np.uint8 else "deep", Header(index))
+
+
+def frame_indices(count: int) -> list[int | None]:
+    """A file of one image is no volume, and its frame has no index."""
+    return list(range(count)) if count > 1 else [None]

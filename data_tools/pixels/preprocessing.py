@@ -8,7 +8,7 @@ import pandas as pd
 
 from data_tools.errors import UserError, some
 from data_tools.pixels.frame import Frame, Units, Unreadable
-from data_tools.pixels.geometry import Placement, Size
+from data_tools.pixels.geometry import Placement, Size, Turn
 from data_tools.settings import PixelSettings, window_bounds
 
 DEFAULT_WINDOWS = ["soft-tissue", "brain", "wide"]  # together they cover any part of the body
@@ -21,6 +21,7 @@ class Preprocessing(PixelSettings):
     canvas: Size
     units: list[Units]
     source_channels: int
+    upright: bool = False  # slices are turned into the radiological view, as those that it was trained on were
 
     @classmethod
     def choose(cls, settings: PixelSettings, images: pd.DataFrame, canvas: Size) -> "Preprocessing":
@@ -53,7 +54,8 @@ class Preprocessing(PixelSettings):
             channels = 1 if values["colour"] == "grey" else 3
         elif settings.colour != "auto":
             raise UserError(f"colour={settings.colour} is for grey or RGB images; these have {channels} channels.")
-        return cls(**values, canvas=canvas, units=sorted(found), source_channels=int(channels))
+        upright = "turn" in images and bool((images["turn"] != "").any())
+        return cls(**values, canvas=canvas, units=sorted(found), source_channels=int(channels), upright=upright)
 
     @property
     def channels(self) -> int:
@@ -74,11 +76,11 @@ class Preprocessing(PixelSettings):
         return choices.get(self.intensity, own)
 
     def placement(self, size: Size, turn: str = "") -> Placement:
-        return Placement.of(size, self.canvas, self.resize == "stretch")
+        return Placement.of(size, self.canvas, self.resize == "stretch", Turn.parse(turn if self.upright else ""))
 
     def __call__(self, frame: Frame) -> np.ndarray:
         """`[H, W, channels]` on the canvas, spanning the range of `dtype`."""
-        placement = self.placement(frame.size)
+        placement = self.placement(frame.size, frame.header.turn)
         pixels = placement.resize(self.mapped(frame), self.interpolation == "bilinear")
         if self.colour == "hsv":
             pixels = cv2.cvtColor(to_unit(pixels), cv2.COLOR_RGB2HSV) / np.array([360, 1, 1], np.float32)
@@ -91,6 +93,8 @@ class Preprocessing(PixelSettings):
     def mapped(self, frame: Frame) -> np.ndarray:
         """The frame at its own size after the intensity mapping: uint8, or float32 in [0, 1]."""
         units, values = frame.units, frame.pixels
+        if frame.also_deep and units not in self.units:
+            units = "deep"
         if units == "deep" and self.hu_offset is not None:
             units, values = "hounsfield", values.astype(np.float32) + self.hu_offset
         if units not in self.units:
@@ -133,7 +137,7 @@ class Preprocessing(PixelSettings):
             planes = [_between(values, *self.scale)]
         elif self.intensity == "display" and frame.display:
             planes = [frame.display(values).clip(0, 1)]
-        elif self.intensity == "display" and frame.units == "8-bit":
+        elif self.intensity == "display" and frame.units == "8-bit" and "8-bit" in self.units:
             planes = [values / 255]
         else:  # each channel on its own, as MRI sequences share no scale
             planes = [_between(plane, *self._range(plane, frame)) for plane in np.moveaxis(values, 2, 0)]

@@ -1,22 +1,36 @@
 """PNG, JPEG, BMP, PPM and TIFF."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 import numpy as np
 import tifffile
-from PIL import Image, ImageOps
+from PIL import BmpImagePlugin, Image, ImageOps, JpegImagePlugin, PngImagePlugin, PpmImagePlugin
 
-from data_tools.pixels.frame import Frame, Unreadable, check_limits, plain_frame
+from data_tools.pixels.frame import Frame, Unreadable, check_limits, frame_indices, plain_frame
+from data_tools.pixels.header import Header
 
-Image.MAX_IMAGE_PIXELS = None  # check_limits applies ours
-FORMATS = ["JPEG", "PNG", "BMP", "PPM"]
+_OPENERS: dict[bytes, Callable[[BinaryIO], Image.Image]] = {
+    b"\xff": JpegImagePlugin.JpegImageFile,
+    b"\x89": PngImagePlugin.PngImageFile,
+    b"B": BmpImagePlugin.BmpImageFile,
+    b"P": PpmImagePlugin.PpmImageFile,
+}
 
 
-def read_picture(path: Path) -> Iterator[Frame]:
-    with Image.open(path, formats=FORMATS) as image:
+def picture_headers(path: Path) -> list[Header]:
+    return [Header()]
+
+
+def read_picture(path: Path, indices: bool = False) -> Iterator[Frame]:
+    """With `indices`, a palette image gives the numbers of its colours, and not the colours."""
+    with path.open("rb") as file:
+        # Not through Image.open, whose guard on size belongs to the whole process. Ours is check_limits.
+        image = _OPENERS[file.peek(1)[:1]](file)
         check_limits(*image.size)
         if _has_deep_colour(image):
             deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
@@ -25,10 +39,9 @@ def read_picture(path: Path) -> Iterator[Frame]:
             yield plain_frame(np.atleast_3d(deep)[..., ::-1])
             return
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode in ("L", "RGB", "F") or image.mode.startswith("I"):
-            yield plain_frame(np.asarray(image))
-        else:
-            yield plain_frame(np.asarray(image.convert("L" if image.mode in ("1", "LA") else "RGB")))
+        as_stored = image.mode in ("L", "RGB", "F") or image.mode.startswith("I") or indices and image.mode == "P"
+        pixels = np.asarray(image if as_stored else image.convert("L" if image.mode in ("1", "LA") else "RGB"))
+        yield replace(plain_frame(pixels), lossy=image.format == "JPEG")
 
 
 def _has_deep_colour(image: Image.Image) -> bool:
@@ -39,37 +52,63 @@ def _has_deep_colour(image: Image.Image) -> bool:
     return ";16" in coding if isinstance(coding, str) else coding[-1] > 255
 
 
-def read_tiff(path: Path) -> Iterator[Frame]:
-    with tifffile.TiffFile(path) as tiff:
-        page, series = tiff.pages.first, tiff.series[0]
+@dataclass(frozen=True)
+class _Layout:
+    """Which of a TIFF's axes are frames, and which are channels."""
+
+    axes: str
+    shape: tuple[int, ...]
+    pages: range | None  # where each page is a series of its own
+
+    @classmethod
+    def of(cls, tiff: tifffile.TiffFile) -> "_Layout":
+        page = tiff.pages.first
         if len(tiff.series) > 1 and all(other.shape == page.shape for other in tiff.series):
-            axes, shape, pages = "I" + page.axes, (len(tiff.pages), *page.shape), range(len(tiff.pages))
+            layout = cls("I" + page.axes, (len(tiff.pages), *page.shape), range(len(tiff.pages)))
         else:
-            axes, shape, pages = series.axes, series.shape, None
-        stack = [i for i, axis in enumerate(axes) if axis not in "YXSC"]
-        colour = [i for i, axis in enumerate(axes) if axis in "SC"]
-        frames, channels = (int(np.prod([shape[i] for i in part])) for part in (stack, colour))
-        check_limits(page.imagewidth, page.imagelength, frames, channels)
-        if page.compression in tifffile.TIFF.DECOMPRESSORS:
-            values = tiff.asarray(key=pages)
-        else:  # LZW and JPEG, for which tifffile needs a further package
-            _, decoded = cv2.imreadmulti(str(path), flags=cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
-            if not decoded:
-                raise Unreadable("damaged pixel data, or an unknown TIFF compression")
-            for index, pixels in enumerate(decoded):
-                yield plain_frame(np.atleast_3d(pixels)[..., ::-1], index if len(decoded) > 1 else None)
-            return
-        values = values.transpose(*stack, axes.index("Y"), axes.index("X"), *colour)
-        values = values.reshape(frames, page.imagelength, page.imagewidth, channels)
+            layout = cls(tiff.series[0].axes, tiff.series[0].shape, None)
+        check_limits(page.imagewidth, page.imagelength, layout.frames, layout.channels)
+        return layout
+
+    @property
+    def frame_axes(self) -> list[int]:
+        return [number for number, axis in enumerate(self.axes) if axis not in "YXSC"]
+
+    @property
+    def channel_axes(self) -> list[int]:
+        return [number for number, axis in enumerate(self.axes) if axis in "SC"]
+
+    @property
+    def frames(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.frame_axes)
+
+    @property
+    def channels(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.channel_axes)
+
+
+def tiff_headers(path: Path) -> list[Header]:
+    with tifffile.TiffFile(path) as tiff:
+        return [Header(index) for index in frame_indices(_Layout.of(tiff).frames)]
+
+
+def read_tiff(path: Path, indices: bool = False) -> Iterator[Frame]:
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages.first
+        layout = _Layout.of(tiff)
+        values = tiff.asarray(key=layout.pages)
+        plane_axes = layout.axes.index("Y"), layout.axes.index("X")
+        values = values.transpose(*layout.frame_axes, *plane_axes, *layout.channel_axes)
+        values = values.reshape(layout.frames, page.imagelength, page.imagewidth, layout.channels)
         if page.extrasamples and page.extrasamples[-1] != tifffile.EXTRASAMPLE.UNSPECIFIED:
             values = values[..., :-1]  # alpha
-        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None:
+        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None and not indices:
             values = (page.colormap.T[values[..., 0]] >> 8).astype(np.uint8)
         inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and values.dtype != bool
         orientation = int(page.tags.valueof("Orientation", 1))
-        for index, pixels in enumerate(values):
-            frame = plain_frame(_as_displayed(pixels, orientation), index if frames > 1 else None)
-            yield replace(frame, inverted=inverted)
+        lossy = page.compression == tifffile.COMPRESSION.JPEG
+        for index, pixels in zip(frame_indices(layout.frames), values, strict=True):
+            yield replace(plain_frame(_as_displayed(pixels, orientation), index), inverted=inverted, lossy=lossy)
 
 
 def _as_displayed(pixels: np.ndarray, orientation: int) -> np.ndarray:

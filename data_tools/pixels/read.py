@@ -2,18 +2,28 @@
 
 import os
 import re
-import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from data_tools.pixels.frame import Frame, NotAnImage, Unreadable
+from data_tools.pixels.frame import Frame, NotAnImage, Unreadable, Unrecognised
+from data_tools.pixels.header import Header
 
-EXTENSION = re.compile(r"\.(png|jpe?g|bmp|p[pgbn]m|tiff?|dcm|dicom|ima|nii|nii\.gz)$", re.IGNORECASE)
+Kind = Literal["dicom", "volume", "tiff", "picture"]
 
-# Real files break the DICOM standard in harmless ways, each of which pydicom would print.
-warnings.filterwarnings("ignore", module="pydicom")
+FORMATS = "DICOM, NIfTI, NRRD, MetaImage, Analyze, PNG, TIFF, JPEG, BMP and PPM"
+_VOLUMES = r"nii|nii\.gz|nrrd|nhdr|mha|mhd|hdr"
+VOLUME_EXTENSION = re.compile(rf"\.({_VOLUMES})$", re.IGNORECASE)
+EXTENSION = re.compile(rf"\.(png|jpe?g|bmp|p[pgbn]m|tiff?|dcm|dicom|ima|{_VOLUMES})$", re.IGNORECASE)
+# Images all the same: were they passed over, a patient could be called negative with a slice unseen.
+_OTHER_IMAGES = re.compile(r"\.(jp2|j2k|jpx|jxl|webp|gif|avif|hei[cf]|jfif|dcm\.gz|mgz|mnc|svs|ndpi)$", re.IGNORECASE)
+_OTHER_SIGNATURES = re.compile(
+    rb"\0{3}\x0c(jP  |JXL )|\xff\x4f\xff\x51|RIFF.{4}WEBP|GIF8[79]a|.{4}ftyp(avif|hei)", re.S
+)
+_VOXEL_FILES = (".img", ".img.gz", ".raw", ".zraw", ".raw.gz")  # beside a .hdr, .mhd or .nhdr
 
 
 def stamp(path: Path | str) -> int:
@@ -25,30 +35,43 @@ def stamp(path: Path | str) -> int:
     return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
+def parts_of(path: Path) -> list[Path]:
+    """The file, and the one that holds its voxels if it is only a header."""
+    if path.suffix.lower() not in (".hdr", ".mhd", ".nhdr"):
+        return [path]
+    return [path, *(voxels for suffix in _VOXEL_FILES if (voxels := path.with_suffix(suffix)).is_file())]
+
+
 def checksum(path: Path) -> str:
     total = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            total = zlib.crc32(block, total)
+    for part in parts_of(path):
+        with part.open("rb") as file:
+            while block := file.read(1 << 20):
+                total = zlib.crc32(block, total)
     return f"c{total:08x}"  # the letter keeps spreadsheets from reading a number
 
 
-def kind_of(path: Path) -> str:
+def kind_of(path: Path) -> Kind:
     if path.exists() and not path.is_file():
         raise NotAnImage("not a regular file")
     with path.open("rb") as file:
         start = file.read(132)
-    if start[128:] == b"DICM" or start[:2] in (b"\x08\x00", b"\x02\x00") and start[3:4] == b"\x00":
+    if start[128:] == b"DICM":
         return "dicom"
-    if path.name.lower().endswith((".nii", ".nii.gz")):
-        return "nifti"
+    if path.name.lower().endswith(_VOXEL_FILES):
+        raise NotAnImage("voxels that a header file describes")
+    if VOLUME_EXTENSION.search(path.name):
+        return "volume"
+    if start[:2] in (b"\x08\x00", b"\x02\x00") and start[3:4] == b"\x00":  # without its preamble
+        return "dicom"
     if start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
         return "tiff"
     if re.match(rb"\x89PNG|\xff\xd8\xff|BM.{4}\0{4}|P[1-6]\s+[\d#]", start, re.DOTALL):
         return "picture"
-    if EXTENSION.search(path.name):
-        raise Unreadable("the file is empty" if not start else "the content is no image format that is read")
-    raise NotAnImage("not an image")
+    if _OTHER_IMAGES.search(path.name) or _OTHER_SIGNATURES.match(start):
+        raise Unreadable(f"this image format is not read. Convert it: {FORMATS} are")
+    problem = "the content is no image format that is read" if start else "the file is empty"
+    raise Unreadable(problem) if EXTENSION.search(path.name) else Unrecognised(problem)
 
 
 @contextmanager
@@ -62,19 +85,51 @@ def decoding() -> Iterator[None]:
         raise Unreadable(" ".join(str(error).split()) or type(error).__name__) from error
 
 
+@dataclass(frozen=True)
+class _Reader:
+    headers: Callable[[Path], list[Header]]
+    frames: Callable[[Path, bool], Iterator[Frame]]  # the flag keeps a palette's indices
+
+
+def _reader(kind: Kind) -> _Reader:
+    """Each is imported when first needed, as their libraries are slow to load."""
+    if kind == "dicom":
+        from data_tools.pixels import dicom, dicom_header
+
+        return _Reader(dicom_header.read_headers, dicom.read_dicom)
+    if kind == "volume":
+        from data_tools.pixels import volume
+
+        return _Reader(volume.volume_headers, volume.read_volume)
+    from data_tools.pixels import raster
+
+    if kind == "tiff":
+        return _Reader(raster.tiff_headers, raster.read_tiff)
+    return _Reader(raster.picture_headers, raster.read_picture)
+
+
+def read_headers(path: Path) -> list[Header]:
+    """Those of the frames that `read_frames` would give, without decoding. Raises NotAnImage or Unreadable."""
+    with decoding():
+        return _reader(kind_of(path)).headers(path)
+
+
 def read_frames(path: Path, grid_of: Path | None = None) -> Iterator[Frame]:
-    """Raises NotAnImage or Unreadable. `grid_of` is the volume that a NIfTI mask belongs to."""
+    """Raises NotAnImage or Unreadable."""
+    if grid_of is not None:
+        yield from read_mask(path, grid_of)
+        return
+    with decoding():
+        yield from _reader(kind_of(path)).frames(path, False)
+
+
+def read_mask(path: Path, grid_of: Path | None = None) -> Iterator[Frame]:
+    """As `read_frames`, but a palette keeps its indices, and a volume is laid on the voxels of `grid_of`."""
     with decoding():
         kind = kind_of(path)
-        if kind == "dicom":
-            from data_tools.pixels.dicom import read_dicom
+        if kind == "volume" and grid_of is not None and kind_of(grid_of) == "volume":
+            from data_tools.pixels.alignment import read_aligned
 
-            yield from read_dicom(path)
-        elif kind == "nifti":
-            from data_tools.pixels.nifti import read_nifti
-
-            yield from read_nifti(path, grid_of)
+            yield from read_aligned(path, grid_of)
         else:
-            from data_tools.pixels.raster import read_picture, read_tiff
-
-            yield from read_tiff(path) if kind == "tiff" else read_picture(path)
+            yield from _reader(kind).frames(path, True)

@@ -92,9 +92,9 @@ class Reader:
     def _read(self, file: File) -> Iterator[Item | Failure]:
         try:
             for frame in read_frames(Path(file.path)):
-                series, position = self._place(file, frame.index, frame.series, frame.position)
-                image_id = frame.image_id(file.name)
-                group = self._group(file, image_id) or frame.patient or series or file.name
+                series, position = self._place(file, frame.index, frame.header.series, frame.header.position)
+                image_id = file.name if frame.index is None else f"{file.name}#{frame.index}"
+                group = self._group(file, image_id) or frame.header.patient or series or file.name
                 yield Item(image_id, file.path, frame, self.preprocessing(frame), series, position, group)
         except (Unreadable, NotAnImage) as error:
             if file.asked_for or isinstance(error, Unreadable):
@@ -136,9 +136,9 @@ class Reader:
         try:
             with decoding():
                 if kind_of(path) == "dicom":
-                    from data_tools.pixels.dicom import read_places
+                    from data_tools.pixels.dicom_header import read_headers
 
-                    places = read_places(path)
+                    places = [(h.series, h.position) for h in read_headers(path)]
                     return self._place(file, None, *places[0]) if len(places) == 1 else None
                 if kind_of(path) != "picture" and next(read_frames(path)).index is not None:
                     return None

@@ -109,7 +109,9 @@ class Predictor:
         size, results = self.engine.batch_size(preprocessing.canvas), []
         for batch in (items[start : start + size] for start in range(0, len(items), size)):
             outputs = self.engine(np.stack([item.pixels for item in batch]))
-            scored = interpret(outputs, [preprocessing.placement(item.frame.size) for item in batch], task)
+            scored = interpret(
+                outputs, [preprocessing.placement(item.frame.size, item.frame.header.turn) for item in batch], task
+            )
             columns = {name: values.tolist() for name, values in self.operating.apply(scored.scores, task).items()}
             for number, item in enumerate(batch):
                 row = {name: values[number] for name, values in columns.items()}

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from data_tools.pixels.drawing import Box, draw_overlay
+from data_tools.pixels.geometry import Placement
 from data_tools.pixels.preprocessing import Preprocessing
 from detect.inference.inputs import Item
 
@@ -39,9 +40,13 @@ class Result:
         score, probability, positive = (self.columns[f"{model}_{kind}"] for kind in Decision._fields)
         return Decision(score, probability, bool(positive))
 
+    @property
+    def placement(self) -> Placement:
+        return self.preprocessing.placement(self.item.frame.size, self.item.frame.header.turn)
+
     def overlay(self, true_boxes: Sequence[Box] = ()) -> Image.Image:
         frame = self.item.frame
-        heat = None if self.heat is None else (self.heat, self.preprocessing.placement(frame.size))
+        heat = None if self.heat is None else (self.heat, self.placement)
         score = self.columns.get(f"classifier_score:{self.reading}", self.columns.get("classifier_score"))
         caption = self.reading if score is None else f"{self.reading} {score:.2f}"
         return draw_overlay(self.preprocessing.shown(frame), self.boxes, true_boxes, heat, caption if heat else "")

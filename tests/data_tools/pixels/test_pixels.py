@@ -53,7 +53,7 @@ def test_enhanced_multi_frame_takes_rescale_and_position_from_functional_groups(
     own[1].PixelValueTransformationSequence = item(RescaleSlope=1, RescaleIntercept=-500)
     groups = {"SharedFunctionalGroupsSequence": shared, "PerFrameFunctionalGroupsSequence": own}
     path = dicom(tmp_path / "a.dcm", np.full((2, 4, 4), 100, np.uint16), Modality="CT", **groups)
-    assert [(f.index, f.pixels.max(), f.position) for f in read_frames(path)] == [(0, -800, 5), (1, -400, 3)]
+    assert [(f.index, f.pixels.max(), f.header.position) for f in read_frames(path)] == [(0, -800, 5), (1, -400, 3)]
 
 
 def test_a_voi_lut_outranks_windows_and_the_first_window_the_rest(tmp_path):
@@ -129,7 +129,7 @@ def test_slices_are_ordered_along_their_normal_and_boxes_stay_with_their_file(tm
         tmp_path / "in", write(tmp_path / "l.csv", "image,x1,y1,x2,y2\n10,1,2,3,4\n1,,,,\n2,,,,"), group=None
     )
     ids = built.dataset.images["image_id"].to_numpy()
-    assert ids[built.dataset.neighbours[list(ids).index("10.dcm")]].tolist() == ["2.dcm", "10.dcm", "1.dcm"]
+    assert ids[built.dataset.neighbours[list(ids).index("10.dcm")]].tolist() == ["1.dcm", "10.dcm", "2.dcm"]
     assert box_rows(built) == [["10.dcm", "finding", 1, 2, 3, 4]]
 
 

@@ -1,0 +1,39 @@
+"""Taking apart the path of a file, relative and with `/` between its parts."""
+
+import re
+
+from data_tools.pixels.read import EXTENSION
+
+_DIGITS = re.compile(r"\d+")
+_LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)", re.DOTALL)
+
+
+def folder_of(file: str) -> str:
+    return file.rpartition("/")[0]
+
+
+def name_of(file: str) -> str:
+    return file.rpartition("/")[2]
+
+
+def stem_of(file: str) -> str:
+    return EXTENSION.sub("", name_of(file))
+
+
+def shape_of(text: str) -> str:
+    """What numbered files share: `p01/3.png` and `p02/14.png` are both `p#/#.png`."""
+    return _DIGITS.sub("#", text)
+
+
+def numbers_in(text: str) -> tuple[int, ...]:
+    return tuple(map(int, _DIGITS.findall(text)))
+
+
+def words_in(text: str) -> list[str]:
+    return re.findall(r"\d+|[^\W\d_]+", text.casefold())
+
+
+def counted(file: str) -> tuple[str, int | None]:
+    """The path without the last number of the file's name, and that number."""
+    found = _LAST_NUMBER.fullmatch(stem_of(file))
+    return (f"{folder_of(file)}/{found[1]}#{found[3]}", int(found[2])) if found else (file, None)
