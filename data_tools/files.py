@@ -9,9 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from charset_normalizer import from_bytes
 
 from data_tools.errors import UserError, some
 from data_tools.limits import MAX_CONFIG_BYTES, MAX_LABEL_BYTES
+
+# What Excel and Notepad save. With more to choose from, a few accents are taken for another alphabet.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ANY_MESS = 100  # tables are far messier than the prose that the library expects
 
 
 def check_size(path: Path, limit: int = MAX_LABEL_BYTES) -> None:
@@ -23,10 +28,10 @@ def check_size(path: Path, limit: int = MAX_LABEL_BYTES) -> None:
 
 def read_text(path: Path, limit: int = MAX_LABEL_BYTES) -> str:
     check_size(path, limit)
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path}: not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').") from error
+    text = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=_ANY_MESS).best()
+    if text is None:
+        raise UserError(f"{path}: not text that can be read. Save it as UTF-8 (in Excel: 'CSV UTF-8').")
+    return str(text)
 
 
 def read_json(path: Path) -> Any:

@@ -15,6 +15,8 @@ WINDOWS = {
     "bone": (400, 1800),
     "wide": (400, 2800),
 }
+_MAX_HOUNSFIELD = 1e6  # far past any scanner's range
+_THIRDS = 0.011  # three shares of 0.33 count as a whole
 
 
 def window_bounds(window: str) -> tuple[float, float]:
@@ -22,7 +24,7 @@ def window_bounds(window: str) -> tuple[float, float]:
         centre, width = WINDOWS.get(window.lower()) or map(float, window.split("/"))
     except ValueError:
         centre = width = 0
-    if not (0 < width < 1e6 and abs(centre) < 1e6):
+    if not (0 < width < _MAX_HOUNSFIELD and abs(centre) < _MAX_HOUNSFIELD):
         raise ValueError(f"'{window}' is neither CENTRE/WIDTH nor one of {', '.join(WINDOWS)}")
     return centre - width / 2, centre + width / 2
 
@@ -46,7 +48,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Percent = Annotated[float, Field(ge=0, le=100)]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Role = Literal[
-    "image", "patient", "slice", "class", "split", "reader", "box",
+    "image", "patient", "slice", "class", "present", "split", "reader", "box",
     "x1", "y1", "x2", "y2", "x", "y", "cx", "cy", "width", "height",
 ]  # fmt: skip
 
@@ -56,20 +58,24 @@ class Settings(BaseModel):
 
 
 class DataSettings(Settings):
-    """What `prepare` makes of the user's files. docs/data.md explains each."""
+    """What `prepare` makes of the user's files. docs/data.md and docs/labels.md explain each."""
 
     subfolder: str | None = None
     label_files: Names = []
+    label_format: str | None = None
+    skip_unmatched: bool = False
     keep_size: tuple[int, int] | None = None
     skip_unreadable: bool = False
 
     columns: dict[Role, str] = {}
     class_columns: Names = []
+    extra_columns: Names = []
     box_format: Literal["corners", "xywh"] | None = None
     relative_boxes: bool = False
     finding: str = Field("finding", min_length=1)
     class_names: dict[str, str] = {}
     class_order: Names = []
+    unknown_labels: Names = []
     negative: str | None = None
     unlabelled: Literal["negative", "skip"] | None = None
     fully_boxed_patients: bool = False
@@ -96,7 +102,7 @@ class DataSettings(Settings):
     @field_validator("fractions")
     @classmethod
     def _whole(cls, fractions: tuple[float, float, float]) -> tuple[float, float, float]:
-        if abs(sum(fractions) - 1) > 0.011:
+        if abs(sum(fractions) - 1) > _THIRDS:
             raise ValueError("the shares of train, val and test must add up to 1")
         return fractions
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
@@ -12,12 +13,16 @@ import numpy as np
 import pandas as pd
 
 from data_tools.errors import UserError, some
-from data_tools.files import atomic, read_text
+from data_tools.files import atomic, check_size, read_text
+from data_tools.limits import MAX_WORKBOOK_BYTES
 
 CORNERS = ["x1", "y1", "x2", "y2"]
 BLANKS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-"]
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")  # the last two only so as to say that they are not read
 _FORMULA = r"[=+\-@'\t\r]"
+_GROUPED = r"-?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 may be a thousand or a little over one
 _HEADER_WITHIN = 50  # lines
+_LONGEST_HEADER = 100_000  # characters, within what the csv module takes for one cell
 
 
 def simplify(name: str) -> str:
@@ -41,59 +46,97 @@ def read_table(path: Path, keys: Collection[str], strip: bool = True) -> pd.Data
     """A table of text, indexed by row number in the file.
 
     The header is the first line that names one of `keys`, which also settles the separator.
+    Without `strip` the file is one of ours, and every cell is kept as it is.
     """
-    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-        raise UserError(f"{path}: workbooks are not read. Save the sheet as 'CSV UTF-8'.")
-    text = read_text(path)
+    sheets = read_sheets(path, keys, strip)
+    if not sheets:
+        raise missing_header(path, keys)
+    if len(sheets) > 1:
+        raise UserError(f"{path}: {len(sheets)} sheets have a column such as {some(keys, 2)}. Keep one of them.")
+    return next(iter(sheets.values()))
+
+
+def read_sheets(path: Path, keys: Collection[str], strip: bool = True) -> dict[str, pd.DataFrame]:
+    """Each table in a file that has a header, by the name that messages give it. Only a workbook has several."""
+    texts = _workbook_as_text(path) if path.suffix.lower() in WORKBOOKS else {str(path): read_text(path)}
+    tables = {}
+    for origin, text in texts.items():
+        try:
+            if header := _find_header(text, keys):
+                tables[origin] = _parse(origin, text, header, strip)
+        except csv.Error as error:
+            raise UserError(f"{origin}: not a readable table ({error}). Check its quotation marks.") from error
+    return tables
+
+
+def missing_header(path: Path, keys: Collection[str]) -> UserError:
+    return UserError(
+        f"{path}: found no header. It needs a column such as {some(keys, 4)}, with commas, semicolons "
+        "or tabs between columns. Name other columns with the `columns` setting."
+    )
+
+
+def _workbook_as_text(path: Path) -> dict[str, str]:
+    check_size(path, MAX_WORKBOOK_BYTES)
     try:
-        skip, separator = _find_header(path, text, {simplify(key) for key in keys}, keys)
-        lines = islice(io.StringIO(text), skip, None)
-        header, *rows = csv.reader(lines, delimiter=separator, skipinitialspace=strip, strict=not strip)
-    except csv.Error as error:
-        raise UserError(f"{path}: not a readable table ({error}). Check its quotation marks.") from error
-    header = [re.sub(f"^'(?={_FORMULA})", "", name.strip()) for name in header]
-    while not header[-1]:
-        header.pop()
-    width, kept = len(header), {}
-    for number, row in enumerate(rows, skip + 2):
-        if not "".join(row).strip() or row[:width] == header:
+        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+    except Exception as error:  # a damaged archive raises nearly every kind
+        raise UserError(f"{path}: not a readable .xlsx workbook ({error}). Save it as .xlsx or 'CSV UTF-8'.") from error
+    return {f"{path}, sheet {name}": sheet.to_csv(header=False, index=False) for name, sheet in sheets.items()}
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int  # from 0
+    separator: str
+
+
+def _find_header(text: str, keys: Collection[str]) -> _Header | None:
+    """A line of several cells beats a title of one, then the first line wins, then the separator that finds most."""
+    wanted = set(map(simplify, keys))
+    ranks = {}
+    for number, line in enumerate(islice(io.StringIO(text, newline=None), _HEADER_WITHIN)):
+        for separator in ",;\t|":
+            cells = next(csv.reader([line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True), [])
+            if known := len(wanted.intersection(map(simplify, cells))):
+                ranks[_Header(number, separator)] = (sum(map(bool, cells)) > 1, -number, known)
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def _parse(origin: str, text: str, header: _Header, strip: bool) -> pd.DataFrame:
+    lines = islice(io.StringIO(text, newline=None), header.line, None)
+    names, *rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=strip, strict=not strip)
+    names = [_unescape(name.strip().replace("\n", " ")) for name in names]
+    while names and not names[-1]:
+        names.pop()
+    width = len(names)
+    kept = {}
+    for number, row in enumerate(rows, header.line + 2):
+        if not "".join(row).strip() or row[:width] == names:
             continue
         if len(row) != width:
             if "".join(row[width:]).strip():
                 raise UserError(
-                    f"{path}, row {number}: {len(row)} cells under {width} column names. "
-                    f"Quote any cell that holds '{separator}'."
+                    f"{origin}, row {number}: {len(row)} cells under {width} column names. "
+                    f"Quote any cell that holds '{header.separator}'."
                 )
             row = (row + [""] * width)[:width]
         kept[number] = row
-    table = pd.DataFrame(list(kept.values()), list(kept), header, dtype=object)
-    table = table.loc[:, [bool(name) for name in header]]
+    table = pd.DataFrame(list(kept.values()), index=list(kept), columns=names, dtype=object)
+    table = table.loc[:, [bool(name) for name in names]]
     if table.columns.has_duplicates:
-        raise UserError(f"{path}: two columns are named {some(table.columns[table.columns.duplicated()])}.")
+        raise UserError(f"{origin}: two columns are named {some(table.columns[table.columns.duplicated()])}.")
     for name in table:
         cells = [cell.strip() for cell in table[name].tolist()] if strip else table[name].tolist()
-        cells = [c[1:] if c[:1] == "'" and re.match(_FORMULA, c[1:]) else c for c in cells]
-        table[name] = pd.Series(cells, table.index, dtype=str)
+        table[name] = pd.Series([_unescape(cell) if cell[:1] == "'" else cell for cell in cells], table.index, str)
     return table
 
 
-def _find_header(path: Path, text: str, wanted: set[str], keys: Collection[str]) -> tuple[int, str]:
-    candidates = []
-    for number, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN)):
-        for separator in ",;\t|":
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if known := len({simplify(cell) for cell in cells} & wanted):
-                candidates.append((sum(map(bool, cells)) > 1, -number, known, separator))
-    if not candidates:
-        raise UserError(
-            f"{path}: found no header. It needs a column such as {some(keys, 4)}, with commas, semicolons "
-            "or tabs between columns, saved as UTF-8. Name other columns with the `columns` setting."
-        )
-    _, number, _, separator = max(candidates)
-    return -number, separator
+def _unescape(cell: str) -> str:
+    return re.sub(f"^'(?={_FORMULA})", "", cell)
 
 
-def require(table: pd.DataFrame, path: Path, names: Sequence[str]) -> pd.DataFrame:
+def require(table: pd.DataFrame, path: Path | str, names: Sequence[str]) -> pd.DataFrame:
     """The table with `names` spelled as given, or an error that lists the missing ones."""
     spelled = {simplify(name): name for name in names if name not in table}
     table = table.rename(columns=lambda name: spelled.pop(simplify(name), name))
@@ -102,7 +145,7 @@ def require(table: pd.DataFrame, path: Path, names: Sequence[str]) -> pd.DataFra
     return table
 
 
-def numbers(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
+def numbers(cells: pd.DataFrame, path: Path | str) -> pd.DataFrame:
     """Text as floats, NaN where blank. Decimal commas are read where they cannot separate thousands."""
     flat = pd.Series(cells.to_numpy().ravel(), dtype=str)
 
@@ -114,7 +157,7 @@ def numbers(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
             )
 
     if (comma := flat.str.contains(",", regex=False)).any():
-        grouped = flat.str.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}")
+        grouped = flat.str.fullmatch(_GROUPED)
         point = flat.str.contains(".", regex=False)
         unclear = "may hold a thousands separator or a decimal mark. Save the table without separators."
         refuse(grouped & (point if (comma & ~grouped).any() else comma), unclear)
@@ -129,3 +172,13 @@ def _number(cell: str) -> float:
         return float(cell or "nan")
     except ValueError:
         return np.nan if cell.lower() in BLANKS else np.inf
+
+
+def with_decimal_points(cells: pd.Series) -> pd.Series:
+    """A column of numbers with its decimal commas as points. Any other column is unchanged."""
+    values = pd.Series(cells.unique(), dtype=str)
+    values = values[~values.str.lower().isin(BLANKS)]
+    with_comma = values[values.str.contains(",", regex=False)]
+    if with_comma.str.fullmatch(_GROUPED).all() or not values.str.fullmatch(r"[-+]?\d+([.,]\d+)?").all():
+        return cells
+    return cells.str.replace(",", ".", regex=False)

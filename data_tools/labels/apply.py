@@ -2,39 +2,42 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from data_tools.catalogue.patients import assign_groups, require_groups
 from data_tools.errors import UserError, some
-from data_tools.labels.attach import attach_to_files, attach_to_patients, drop_absent, patients_from_labels
+from data_tools.labels.attach import attach_to_files, attach_to_patients, patients_from_labels, restore_zeros
 from data_tools.labels.boxes import check_stated_sizes, clean_boxes
+from data_tools.labels.choice import announce, refuse_two_readings, wanted_class_folders
 from data_tools.labels.classes import settle_classes
+from data_tools.labels.gather import Gathered, gather
 from data_tools.labels.inputs import Inputs
+from data_tools.labels.label_file import Context
 from data_tools.labels.matching import Matcher
-from data_tools.labels.read import read_class_folders, read_labels
-from data_tools.labels.source import EXTRA, Source
-from data_tools.labels.splits import SPLITS
+from data_tools.labels.source import EXTRA, Source, make_rows
+from data_tools.labels.splits import SPLIT_WORDS, SPLITS
 from data_tools.labels.status import settle_status
+from data_tools.labels.unmatched import account_for_unmatched, split_unmatched
 from data_tools.notes import Notes
 from data_tools.settings import DataSettings
+from data_tools.status import is_negative
 from data_tools.task import Task
-
-_NEVER_IMAGES = (".txt", ".xml", ".json", ".csv", ".tsv", ".yaml", ".yml", ".md")
 
 
 @dataclass(frozen=True)
 class Labels:
     """The label files as read, before any image is decoded."""
 
-    sources: list[Source]
-    matcher: Matcher
+    gathered: Gathered
+    context: Context
 
 
 @dataclass(frozen=True)
 class Labelled:
     """Series and tables share the index of `images`."""
 
-    images: pd.DataFrame  # the catalogue's, with `group`, `status`, `label`, `patient_ill` and `patient_label`
+    images: pd.DataFrame  # the catalogue's, with `group`, `status`, `label` and what `patient_table` needs
     boxes: pd.DataFrame  # `image` (an index of `images`), `class` and the corners
     ignored: pd.DataFrame  # the same and `crowd`, for regions that are neither findings nor background
     task: Task
@@ -45,41 +48,58 @@ class Labelled:
 
 
 def read_all_labels(inputs: Inputs, settings: DataSettings, notes: Notes) -> Labels:
-    matcher = Matcher([file for file in inputs.files if not file.lower().endswith(_NEVER_IMAGES)])
-    sources = [s for path in inputs.labels for s in read_labels(path, inputs.root, matcher, settings, notes)]
-    return Labels(sources, matcher)
+    context = Context(inputs.root, Matcher(inputs.files), settings, notes)
+    return Labels(gather(inputs, context), context)
 
 
 def apply_labels(
     labels: Labels, inputs: Inputs, images: pd.DataFrame, settings: DataSettings, notes: Notes
 ) -> Labelled:
-    sources, matcher = labels.sources, labels.matcher
-    if all((source.rows["state"] == "unknown").all() for source in sources):  # none, or only patients and sites
-        sources = [*sources, read_class_folders(inputs.root, images["file"].unique().tolist(), sources)]
-    parts = [attach_to_files(source, images, matcher).assign(source=str(source.path)) for source in sources]
-    rows = pd.concat(parts, ignore_index=True)
-
+    context = labels.context
+    sources = labels.gathered.sources
+    sources = restore_zeros(sources, images, settings.group) if sources else []
+    parts = [attach_to_files(source, images, context.matcher).assign(source=n) for n, source in enumerate(sources)]
+    rows = pd.concat(parts or [make_rows([]).assign(file=-1, image=-1, shared=False, source=0)], ignore_index=True)
     by_labels = patients_from_labels(rows, images)
     images["group"] = assign_groups(images, by_labels, settings.group)
-    rows = drop_absent(attach_to_patients(rows, [by_labels, images["group"], images["patient"]]), images, notes)
-    check_stated_sizes(rows, images)
-    rows, task = settle_classes(rows, settings, notes)
-    boxes = clean_boxes(rows, images, settings.merge_iou, notes)
-    images = settle_status(images, rows, boxes, any(s.absent_is_negative for s in sources), settings, notes)
-    images.loc[images["status"] == "negative", "label"] = task.negative
-    task = _complete(task, images, len(boxes) > 0, settings)
+    rows = attach_to_patients(rows, [by_labels, images["group"], images["patient"]])
 
+    rows, lost = split_unmatched(rows, sources, images, context)
+    refuse_two_readings(rows, sources, images)
+    if folders := wanted_class_folders(rows, labels.gathered, inputs, images, settings):
+        rows = pd.concat([rows, attach_to_files(folders, images, context.matcher).assign(source=len(sources))])
+        sources = [*sources, folders]
+    announce(rows, sources, inputs)
+    check_stated_sizes(rows, images)
+
+    rows, task = settle_classes(pd.concat([rows, lost], ignore_index=True), settings, notes)
+    lost = rows[rows["image"] < 0]
+    rows = rows[rows["image"] >= 0]
+    drawn = clean_boxes(rows, images, settings, notes)
+    images = settle_status(images, rows, drawn.boxes, _background(rows, sources, images), settings, notes)
+    images = account_for_unmatched(lost, rows, images, context).drop(columns="assumed_negative")
+    images.loc[is_negative(images["status"]), "label"] = task.negative
     images["group"] = require_groups(images)
     return Labelled(
         images=images,
-        boxes=boxes,
-        ignored=boxes[:0].assign(crowd=0),
-        task=task,
+        boxes=drawn.boxes,
+        ignored=drawn.ignored,
+        task=_complete(task, images, len(drawn.boxes) > 0, settings),
         extras=_extra_columns(rows),
         patients=by_labels,
         splits=_stated_splits(rows, images),
-        category_ids={key: name for source in sources for key, name in source.category_ids.items()},
+        category_ids=context.category_ids,
     )
+
+
+def _background(rows: pd.DataFrame, sources: list[Source], images: pd.DataFrame) -> np.ndarray:
+    """Where YOLO's convention holds. A split's folder without a single label file was not labelled."""
+    numbers = [number for number, source in enumerate(sources) if source.absent_is_negative]
+    if not numbers:
+        return np.zeros(len(images), bool)
+    words = "|".join(SPLIT_WORDS)
+    splits = images["file"].str.lower().str.extract(rf"(?:^|/)((?:{words})\d*)/")[0].fillna("")
+    return splits.isin(splits[rows["image"][rows["source"].isin(numbers)].unique()]).to_numpy()
 
 
 def _stated_splits(rows: pd.DataFrame, images: pd.DataFrame) -> pd.Series:

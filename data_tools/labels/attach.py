@@ -1,56 +1,96 @@
-"""Attaching label rows to the images that they speak of."""
+"""Attaching label rows to the images that they speak of.
+
+Rows gain `file`, a number of the matcher's files; `image`, a row number of `images`; either is -1 where
+there is none. A row about a whole volume or patient is repeated for each image, and marked `shared`.
+"""
+
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from data_tools.errors import UserError, some
-from data_tools.labels.matching import Matcher
-from data_tools.labels.source import Source
-from data_tools.notes import Notes
+from data_tools.errors import UserError
+from data_tools.labels.matching import Matcher, without_zeros
+from data_tools.labels.source import DRAWN, Source
+
+
+def _folders_of(images: pd.DataFrame) -> pd.Series:
+    return pd.Series([file.rpartition("/")[0] for file in images["file"].tolist()], images.index, dtype=str)
+
+
+def _known_names(images: pd.DataFrame) -> set[str]:
+    """What a patient may be called: as any folder, or as in a header."""
+    folders = {part for path in _folders_of(images).unique() for part in path.split("/")}
+    return folders | set(images["patient"].unique())
+
+
+def restore_zeros(sources: list[Source], images: pd.DataFrame, pattern: str | None) -> list[Source]:
+    """In tables of patients, 49 becomes 049 where the images know only that."""
+    rows = pd.concat([source.rows[["name", "patient"]] for source in sources])
+    listed = set(rows["patient"][rows["name"] == ""].unique())
+    if not any(map(str.isdecimal, listed)):
+        return sources
+    known = _known_names(images) | set(rows["patient"][rows["name"] != ""].unique())
+    if pattern not in (None, "image"):
+        known |= set(images["image_id"].str.extract(pattern)[0].dropna())
+    free = [name for name in known - listed if name.isdecimal()]
+    counts = Counter(map(without_zeros, free))
+    padded = {without_zeros(name): name for name in free if counts[without_zeros(name)] == 1}
+    spelling = {name: padded.get(without_zeros(name), name) for name in listed - known}
+
+    def respell(cells: pd.Series) -> pd.Series:
+        return cells.map(spelling).fillna(cells).astype(str)
+
+    return [replace(source, rows=source.rows.assign(patient=respell(source.rows["patient"]))) for source in sources]
 
 
 def attach_to_files(source: Source, images: pd.DataFrame, matcher: Matcher) -> pd.DataFrame:
-    """The source's rows with `image`, a row number of `images` or -1.
-
-    A row about a whole volume is repeated for each frame, marked `shared`.
-    """
-    rows = source.rows.assign(shared=False)
+    rows = source.rows.copy()
     named = rows["name"] != ""
-    written = rows["name"].str.extract(r"^(.+)#(\d+)$") if named.any() else None
-    if written is not None and (framed := written[0].notna()).any():  # our own NAME#FRAME
-        framed &= np.array(matcher.find_all(rows["name"].tolist(), loosely=False)) < 0
-        rows.loc[framed, ["name", "slice"]] = written[framed].to_numpy()
-    rows["slice"] = rows["slice"].str.replace(r"\.0+$", "", regex=True)
+    framed = rows["name"][rows["name"].str.contains("#", regex=False)].str.extract(r"^(.+)#(\d+)$").dropna()
+    framed = framed[[matcher.find(name) < 0 for name in rows["name"][framed.index]]] if len(framed) else framed
+    if len(framed):  # our own NAME#FRAME
+        rows.loc[framed.index, ["name", "slice"]] = framed.to_numpy()
+    rows["slice"] = rows["slice"].str.replace(r"[.,]0+$", "", regex=True)
+    rows["file"] = -1
+    rows.loc[named, "file"] = np.array(matcher.find_all(rows["name"][named].tolist()), int)
+    if not named.all():
+        rows.loc[~named, "file"] = _files_of_patients(rows[~named], images, matcher)
+    return _attach_to_frames(rows, images, matcher)
 
-    if named.any():
-        file = np.array(matcher.find_all(rows["name"].tolist()))
-    else:  # a patient's name is that of a file, or of a folder with a file for each slice
-        file = np.full(len(rows), -1)
-        if (rows["slice"] != "").any():
-            file = np.array(matcher.find_all((rows["patient"] + "/" + rows["slice"]).tolist(), loosely=False))
-        # Patient 1 is the folder or the DICOM patient of that name, if there is one, and not 1.dcm.
-        folders = {part for path in images["file"].str.rpartition("/")[0].unique() for part in path.split("/")}
-        known = rows["patient"].isin(folders | set(images["patient"].unique())).any()
-        if (file < 0).all() and not (known and (rows["slice"] == "").all()):
-            file = np.array(matcher.find_all(rows["patient"].tolist(), loosely=False))
 
+def _files_of_patients(rows: pd.DataFrame, images: pd.DataFrame, matcher: Matcher) -> np.ndarray:
+    """A patient's name is that of a folder with a file for each slice, or of a file."""
+    patients = rows["patient"].tolist()
+    if (rows["slice"] != "").any():
+        files = np.array(matcher.find_all((rows["patient"] + "/" + rows["slice"]).tolist(), loosely=False))
+        if (files < 0).all():
+            files = np.array(matcher.find_slices(patients, rows["slice"].tolist()))
+        if (files >= 0).any():
+            return files
+    elif rows["patient"].isin(_known_names(images)).any():  # patient 1 is the folder of that name, and not 1.dcm
+        return np.full(len(rows), -1)
+    return np.array(matcher.find_all(patients, loosely=False))
+
+
+def _attach_to_frames(rows: pd.DataFrame, images: pd.DataFrame, matcher: Matcher) -> pd.DataFrame:
     spans = images.reset_index().groupby("file", sort=False)["index"].agg(["first", "size"])
     spans = spans.reindex(matcher.files).fillna(0).astype(int)
-    first, frames = (np.append(spans[column].to_numpy(), 0)[file] for column in ("first", "size"))
+    first = np.append(spans["first"].to_numpy(), 0)[rows["file"]]
+    frames = np.append(spans["size"].to_numpy(), 0)[rows["file"]]
     rows["image"] = np.where(frames > 0, first, -1)
 
-    in_volume = frames > 1
-    sliced = in_volume & (rows["slice"] != "").to_numpy()
+    sliced = (frames > 1) & (rows["slice"] != "").to_numpy()
     index = pd.to_numeric(rows["slice"][sliced], errors="coerce").to_numpy(float)
     if (outside := ~((index >= 0) & (index < frames[sliced]) & (index % 1 == 0))).any():
         row = rows[sliced].iloc[outside.argmax()]
         raise UserError(f"{row['where']}: the volume has no slice {row['slice']}. Slices count from 0.")
     rows.loc[sliced, "image"] += index.astype(int)
-    whole = in_volume & ~sliced
-    if (loose := whole & (rows["state"] == "box")).any():
+    rows["shared"] = (frames > 1) & ~sliced
+    if (loose := rows["shared"] & rows["state"].isin(DRAWN)).any():
         raise UserError(f"{rows['where'][loose].iloc[0]}: a box on a volume needs a `slice` column.")
-    rows["shared"] = whole
-    rows = rows.loc[rows.index.repeat(np.where(whole, frames, 1))]
+    rows = rows.loc[rows.index.repeat(np.where(rows["shared"], frames, 1))]
     rows["image"] += rows.groupby(level=0).cumcount().to_numpy()
     return rows.reset_index(drop=True)
 
@@ -62,37 +102,24 @@ def patients_from_labels(rows: pd.DataFrame, images: pd.DataFrame) -> pd.Series:
         row = stated[twice].iloc[0]
         raise UserError(f"{row['where']}: {images['image_id'][row['image']]} is given to two different patients.")
     patients = stated.set_index("image")["patient"].reindex(images.index)
-    if known := set(rows["patient"]) - {""}:
-        folders = images["file"].str.rpartition("/")[0]
-        owner = {path: next((p for p in path.split("/") if p in known), None) for path in folders.unique()}
+    if known := set(rows["patient"].unique()) - {""}:
+        folders = _folders_of(images)
+        owner = {path: next((part for part in path.split("/") if part in known), None) for path in folders.unique()}
         patients = patients.fillna(folders.map(owner))
     return patients.fillna("").astype(str)
 
 
 def attach_to_patients(rows: pd.DataFrame, identities: list[pd.Series]) -> pd.DataFrame:
-    """Repeat each row about a whole patient for each of the patient's images."""
+    """`identities` give each image's patient, and the first that knows a row's patient counts."""
     about_patient = (rows["image"] < 0) & (rows["name"] == "") & (rows["slice"] == "")
-    waiting, done = rows[about_patient], [rows[~about_patient]]
+    waiting = rows[about_patient]
+    done = [rows[~about_patient]]
     for identity in identities:
         members = pd.DataFrame({"patient": identity, "image": identity.index})
         joined = waiting.drop(columns="image").merge(members, on="patient")
         joined["shared"] = joined["patient"].map(identity.value_counts()) > 1
-        if (loose := joined["shared"] & (joined["state"] == "box")).any():
+        if (loose := joined["shared"] & joined["state"].isin(DRAWN)).any():
             raise UserError(f"{joined['where'][loose].iloc[0]}: on which of the patient's images is this box?")
         done.append(joined)
         waiting = waiting[~waiting["patient"].isin(identity)]
     return pd.concat([part for part in [*done, waiting] if len(part)] or [rows], ignore_index=True)
-
-
-def drop_absent(rows: pd.DataFrame, images: pd.DataFrame, notes: Notes) -> pd.DataFrame:
-    absent = rows["image"] < 0
-    names = rows["name"].mask(rows["name"] == "", (rows["patient"] + "/" + rows["slice"]).str.rstrip("/"))
-    for source, found in (~absent).groupby(rows["source"]).any().items():
-        if not found:
-            wanted = names[rows["source"] == source].unique()
-            raise UserError(
-                f"{source}: no label matches an image. Labels name {some(wanted, 3)}; "
-                f"the images are {some(images['image_id'], 3)}. Check IMAGES and --labels."
-            )
-    notes.add("labels without an image", names[absent].unique(), "no such image was read")
-    return rows[~absent]

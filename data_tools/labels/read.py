@@ -1,86 +1,128 @@
-"""Recognising the format of `--labels`, and reading class folders where there is none."""
+"""Giving each label file to the reader of its format, and accounting for those that have none."""
 
+import csv
+import os
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from data_tools.catalogue.files import list_files
+import pandas as pd
+
 from data_tools.errors import UserError, some
-from data_tools.labels.classes import is_health_word
-from data_tools.labels.coco import read_coco
-from data_tools.labels.masks import MASK_SUFFIX, read_masks
-from data_tools.labels.matching import Matcher
-from data_tools.labels.source import Source, make_rows
+from data_tools.labels.formats import FORMATS
+from data_tools.labels.formats.table import TABLE
+from data_tools.labels.label_file import Context, Format, LabelFile
+from data_tools.labels.source import Row, Source, make_rows
 from data_tools.labels.splits import SPLIT_WORDS
-from data_tools.labels.table import read_label_table
-from data_tools.labels.voc import read_voc
-from data_tools.labels.yolo import NOT_LABELS, read_yolo
-from data_tools.notes import Notes
+from data_tools.labels.tabular.columns import header_keys
 from data_tools.pixels.read import EXTENSION
-from data_tools.settings import DataSettings
+from data_tools.tables import missing_header
+
+_MALFORMED = (KeyError, IndexError, TypeError, AttributeError, ValueError, OverflowError, RecursionError, csv.Error)
+_SUFFIXES = {suffix for kind in FORMATS for suffix in kind.suffixes}
 
 
-def read_labels(path: Path, root: Path, matcher: Matcher, settings: DataSettings, notes: Notes) -> list[Source]:
-    if not path.exists():
-        raise UserError(f"{path}: no such file or folder. Check --labels.")
-    if path.is_file():
-        if path.suffix.lower() == ".xml":
-            return [read_voc(path.parent, [path.name])]
-        return [read_coco(path) if path.suffix.lower() == ".json" else read_label_table(path, settings)]
+@dataclass
+class Reading:
+    """What came of the files of one folder."""
 
-    files = list_files(path)
-
-    def ending(*suffixes: str) -> list[str]:
-        return [file for file in files if file.lower().endswith(suffixes)]
-
-    if found := ending(".xml"):
-        return [read_voc(path, found)]
-    texts = [file for file in ending(".txt") if not NOT_LABELS.search(file)]
-    if texts and max(matcher.find_all([text[:-4] for text in texts])) >= 0:
-        return [read_yolo(path, texts)]
-    if found := [file for file in files if MASK_SUFFIX.search(file) and EXTENSION.search(file)]:
-        masks = read_masks(path, found, root, matcher, settings, notes)
-        return [_with_class_folders(masks, matcher)]
-    pictures = [file for file in files if EXTENSION.search(file)]
-    if pictures and not root.resolve().is_relative_to(path.resolve()):
-        return [read_masks(path, pictures, root, matcher, settings, notes)]
-    if found := ending(".json") or ending(".csv", ".tsv"):
-        return [source for file in found for source in read_labels(path / file, root, matcher, settings, notes)]
-    if texts:
-        raise UserError(f"{path}: no label file is named after an image ({some(texts, 3)}). Check IMAGES.")
-    raise UserError(f"{path}: holds no VOC (.xml), YOLO (.txt), COCO (.json), tables or masks.")
+    sources: list[Source] = field(default_factory=list)
+    unrecognised: list[LabelFile] = field(default_factory=list)
 
 
-def _class_folder(file: str) -> str:
-    """The first folder below the split's folder; without one there, the first folder of all."""
-    folders = [part for part in file.split("/")[:-1] if part.lower() != "images"]
-    below = max((number + 1 for number, part in enumerate(folders) if part.lower() in SPLIT_WORDS), default=0)
-    return next((part for part in folders[below:] + folders if part.lower() not in SPLIT_WORDS), "")
+def read_file(path: Path, context: Context) -> Source | None:
+    """A file that the user named; None for a picture, which is a mask. Other unknown files are tried as tables."""
+    place = place_of(path.parent, context)
+    file = LabelFile(path, namesake=place + path.stem, folder=place, context=context, chosen=True)
+    kind = _format_of(file)
+    if kind is None and EXTENSION.search(path.name):
+        return None
+    if kind is None and (file.suffix in _SUFFIXES or not TABLE.recognises(file)):
+        raise unrecognised(file)
+    return _source(path, kind or TABLE, _rows(kind or TABLE, file), None)
 
 
-def _with_class_folders(masks: Source, matcher: Matcher) -> Source:
-    """Masks beside images in folders such as benign/ and normal/ take their class from the folder.
-
-    A folder named for health is the sign that folders are classes, and not patients.
-    """
-    files = [matcher.files[n] if n >= 0 else "" for n in matcher.find_all(masks.rows["name"].tolist())]
-    rows = masks.rows.assign(**{"class": [_class_folder(file) for file in files]})
-    if not any(map(is_health_word, rows["class"].unique())) or (masks.rows["class"] != "").any():
-        return masks
-    rows.loc[rows["state"] == "negative", "state"] = "positive"  # the class name decides
-    return replace(masks, rows=rows)
+def _format_of(file: LabelFile) -> Format | None:
+    return next((kind for kind in FORMATS if file.suffix in kind.suffixes and kind.recognises(file)), None)
 
 
-def read_class_folders(root: Path, files: Sequence[str], silent: Sequence[Source]) -> Source:
-    """`silent` are the given sources, none of which holds a label."""
-    classes = [_class_folder(file) for file in files]
-    if silent and not any(map(is_health_word, set(classes))):  # then folders may well be patients
-        raise UserError(f"{silent[0].path}: no column holds a box or a class. Name one with --set columns.class=NAME.")
-    if len(set(classes) - {""}) < 2:
-        raise UserError(
-            f"{root}: found no labels. Give --labels (a table, COCO, VOC, YOLO or masks), "
-            "or put the images in one folder for each class."
+def read_files(folder: Path, files: Sequence[str], context: Context) -> Reading:
+    """`files` are under `folder`. With the setting `label_format`, those of other formats are left alone."""
+    reading = Reading()
+    gathered: dict[Format, list[Row]] = defaultdict(list)
+    paths: dict[Format, list[Path]] = defaultdict(list)
+    place = place_of(folder, context)
+    for name in files:
+        inner = name[: name.rfind("/") + 1]
+        file = LabelFile(folder / name, namesake=place + name.rpartition(".")[0], folder=place + inner, context=context)
+        kind = _format_of(file)
+        if kind is None:  # a fresh one, which holds no content
+            reading.unrecognised.append(replace(file))
+        elif context.settings.label_format not in (None, kind.name):
+            context.notes.add("label files passed over", [file.path], "label_format names another format")
+        elif kind.per_image:
+            gathered[kind] += _rows(kind, file)
+            paths[kind].append(file.path.parent)
+        else:
+            reading.sources.append(_source(file.path, kind, _rows(kind, file), folder))
+    for kind, rows in gathered.items():
+        _refuse_damaged(kind, reading.unrecognised)
+        source = _source(Path(os.path.commonpath(set(paths[kind]))), kind, rows, folder)
+        source.rows["name"] = without_own_folders(source.rows["name"].tolist(), context)
+        reading.sources.append(source)
+    return reading
+
+
+def _rows(kind: Format, file: LabelFile) -> list[Row] | pd.DataFrame:
+    try:
+        rows = kind.read(file)
+        return rows if isinstance(rows, pd.DataFrame) else list(rows)
+    except _MALFORMED as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise UserError(f"{file.path}: cannot be read as {kind.title} ({cause}). It needs {kind.needs}.") from error
+
+
+def _source(path: Path, kind: Format, data: list[Row] | pd.DataFrame, found_in: Path | None) -> Source:
+    rows = make_rows(data)
+    rows = kind.finish(rows) if kind.finish else rows
+    return Source(path, kind.name, rows, absent_is_negative=kind.absent_is_negative, found_in=found_in)
+
+
+def place_of(folder: Path, context: Context) -> str:
+    """Where a folder of labels lies among the images' folders. Elsewhere, only a split's name carries over."""
+    folder = folder.resolve()
+    root = context.root.resolve()
+    if folder.is_relative_to(root):
+        parts = folder.relative_to(root).parts
+    else:
+        parts = tuple(
+            part for part in folder.parts[-2:] if part.casefold() in SPLIT_WORDS.keys() & context.matcher.folders
         )
-    pairs = [(file, name) for file, name in zip(files, classes, strict=True) if name]
-    rows = [{"where": f"{root}/{file}", "name": file, "state": "positive", "class": name} for file, name in pairs]
-    return Source(root, make_rows(rows))
+    return "".join(f"{part}/" for part in parts)
+
+
+def without_own_folders(names: list[str], context: Context) -> list[str]:
+    """Names without the folders that they all start with and no image is in, such as yolo/.
+
+    One with a digit stays, since it may be a patient whose images are absent.
+    """
+    common = os.path.commonprefix([name.split("/")[:-1] for name in set(names)])
+    kept = [part for part in common if part.casefold() in context.matcher.folders or any(map(str.isdigit, part))]
+    return ["/".join([*kept, *name.split("/")[len(common) :]]) for name in names]
+
+
+def _refuse_damaged(kind: Format, others: list[LabelFile]) -> None:
+    """Among files of a format with one for each image, an odd one is damaged, and not something else."""
+    for file in others:
+        if file.suffix in kind.suffixes and file.context.matcher.find(file.namesake.rpartition("/")[2]) >= 0:
+            _rows(kind, file)  # for the message that names the line
+            raise UserError(f"{file.path}: not {kind.title}, like the files beside it. It needs {kind.needs}.")
+
+
+def unrecognised(file: LabelFile) -> UserError:
+    kinds = [kind for kind in FORMATS if file.suffix in kind.suffixes]
+    if not kinds or TABLE in kinds:
+        return missing_header(file.path, header_keys(file.context.settings))
+    titles = some(kind.title for kind in kinds)
+    return UserError(f"{file.path}: not {titles}. As {kinds[0].title}, it needs {kinds[0].needs}.")

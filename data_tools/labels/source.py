@@ -1,6 +1,8 @@
 """What every label reader returns."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +12,33 @@ import pandas as pd
 from data_tools.errors import UserError
 from data_tools.tables import CORNERS
 
+
+class State(StrEnum):
+    """What one row of labels says."""
+
+    BOX = "box"
+    IGNORED = "ignored"  # a finding whose region is neither trained on nor scored
+    POSITIVE = "positive"  # a finding, with no box
+    NEGATIVE = "negative"
+    EMPTY = "empty"  # nothing is drawn: negative, unless another label names a finding
+    UNCERTAIN = "uncertain"  # someone looked, and could not tell
+    SILENT = "silent"  # the row is there for its other columns
+
+
+DRAWN = [State.BOX, State.IGNORED]
+FINDINGS = [*DRAWN, State.POSITIVE]
+
 # A row is one box, or one statement about an image, a volume or a patient.
 COLUMNS: dict[str, Any] = {
     "where": "",  # the file and row, for messages
     "name": "",  # the image as the source names it; empty in a table of patients
-    "slice": "",
+    "slice": "",  # a frame of the volume `name`, from 0, or the number of one of the patient's files
     "patient": "",
-    "state": "box",  # box, positive, negative or unknown
+    "state": State.BOX.value,
     "class": "",
     **dict.fromkeys(CORNERS, np.nan),
     "relative": False,  # the corners are shares of the image's size
+    "crowd": False,  # an ignored region that holds many objects
     "stated_width": np.nan,
     "stated_height": np.nan,
     "split": "",
@@ -27,16 +46,21 @@ COLUMNS: dict[str, Any] = {
 }
 EXTRA = "extra:"  # marks further columns, which are carried into images.csv
 
+Row = dict[str, Any]  # some of COLUMNS
+
 
 @dataclass(frozen=True)
 class Source:
+    """One file's rows, or those of a folder with a file for each image."""
+
     path: Path
+    format: str
     rows: pd.DataFrame
     absent_is_negative: bool = False
-    category_ids: dict[str, str] = field(default_factory=dict)  # a COCO file's own, to class names
+    found_in: Path | None = None  # the folder, if the user did not name this file itself
 
 
-def make_rows(data: Any) -> pd.DataFrame:
+def make_rows(data: pd.DataFrame | Iterable[Row]) -> pd.DataFrame:
     """Records or columns, completed with the defaults of COLUMNS."""
     rows = pd.DataFrame(data).reset_index(drop=True)
     for name, default in COLUMNS.items():
@@ -55,5 +79,13 @@ def to_floats(values: Any, where: str, count: int | None = None) -> list[float]:
     return found
 
 
-def corners(values: Any) -> dict[str, float]:
+def corners(values: Sequence[float]) -> Row:
     return dict(zip(CORNERS, values, strict=True))
+
+
+def stated_size(width: Any, height: Any, where: str) -> Row:
+    """Tools write nothing or 0 for a size that they do not know."""
+    if not width or not height:
+        return {}
+    width, height = to_floats([width, height], where, 2)
+    return {"stated_width": width, "stated_height": height} if width and height else {}

@@ -14,7 +14,7 @@ SPLIT_WORDS = {
 }
 
 
-def split_names(cells: pd.Series, path: Path, from_one: bool = False) -> pd.Series:
+def split_names(cells: pd.Series, path: Path | str, from_one: bool = False) -> pd.Series:
     words = cells.str.lower().str.replace(r"[.,]0+$", "", regex=True)
     first = int(from_one or (words == "3").any() and not (words == "0").any())
     names = words.map({"": "", **SPLIT_WORDS, **{str(n): name for n, name in enumerate(SPLITS, first)}})

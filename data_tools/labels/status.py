@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 
 from data_tools.errors import UserError, some
+from data_tools.labels.source import FINDINGS, State
 from data_tools.notes import Notes
 from data_tools.settings import DataSettings
+from data_tools.status import Status, is_boxed, is_known, is_negative, is_unboxed
 
 
 def joined_classes(keys: pd.Series, classes: pd.Series) -> pd.Series:
@@ -21,63 +23,95 @@ def settle_status(
     images: pd.DataFrame,
     rows: pd.DataFrame,
     boxes: pd.DataFrame,
-    absent_is_negative: bool,
+    background: np.ndarray,
     settings: DataSettings,
     notes: Notes,
 ) -> pd.DataFrame:
-    """`status` and `label` for each image, and `patient_label` where only its patient is known to be ill."""
+    """`images` with five more columns.
+
+    `status` and `label` are the image's own. `patient_ill` and `patient_label` are what is known only of
+    its patient. `assumed_negative` marks the negatives that no label speaks of.
+    `background` marks the images that their format calls negative if they have no label.
+    """
 
     def among(selected: pd.Series) -> np.ndarray:
         return images.index.isin(rows["image"][selected])
 
-    finds, denies = rows["state"].isin(["box", "positive"]), rows["state"] == "negative"
+    def classes(selected: pd.Series) -> pd.Series:
+        return joined_classes(rows["image"][selected], rows["class"][selected]).reindex(images.index).fillna("")
+
+    finds = rows["state"].isin(FINDINGS)
     own = ~rows["shared"] | settings.inherit_labels
-    boxed, positive, negative = images.index.isin(boxes["image"]), among(finds & own), among(denies)
+    boxed = images.index.isin(boxes["image"])
+    positive = among(finds & own)
     ill = among(finds & ~own)
-
-    # Readers may disagree, and then the finding stands. Anything else is a mistake in the labels.
-    if (clash := denies & (rows["reader"] == "") & positive[rows["image"]]).any():
-        row = rows[clash].iloc[0]
-        other = rows["where"][finds & (rows["image"] == row["image"])].iloc[0]
-        raise UserError(
-            f"{images['image_id'][row['image']]} has no finding by {row['where']}, and has one by {other}. "
-            f"Correct one of them ({rows['image'][clash].nunique():,} images have such a conflict)."
-        )
-    notes.add("images where readers disagree", images["image_id"][positive & negative], "the finding is kept")
-    lost = among(rows["state"] == "box") & ~boxed
+    denied = among(rows["state"] == State.NEGATIVE)
+    uncertain = among(rows["state"] == State.UNCERTAIN)
+    _refuse_conflicts(images, rows, positive)
+    notes.add("images where readers disagree", images["image_id"][positive & denied], "the finding is kept")
+    lost = among(rows["state"] == State.BOX) & ~boxed
     notes.add("images that lost their last box", images["image_id"][lost], "kept as positive")
+    notes.add("uncertain images", images["image_id"][uncertain & ~positive & ~denied], "kept as unknown")
 
+    # An ill patient without a single box has the finding somewhere, so no slice can be cleared.
     patient_boxed = images["group"].isin(images["group"][boxed]).to_numpy()
+    clearable = (~ill | patient_boxed) & ~uncertain
+    empty = among(rows["state"] == State.EMPTY)
+    negative = denied | empty & clearable
+    silent = ~(positive | negative) & clearable
+    assumed = np.zeros(len(images), bool)
     if settings.fully_boxed_patients:
-        negative = negative | patient_boxed
-    silent = ~(positive | negative)
-    if settings.unlabelled == "negative" or absent_is_negative and settings.unlabelled is None:
-        # An ill patient without a single box has the finding somewhere, so no slice can be cleared.
-        negative = negative | silent & (~ill | patient_boxed)
-    elif settings.unlabelled is None and not negative.any() and (absent := ~among(finds | denies)).any():
-        raise UserError(
-            f"The labels list no negatives, and leave out {absent.sum():,} images "
-            f"({some(images['image_id'][absent], 3)}). Add --unlabelled negative if these have no finding, "
-            "or --unlabelled skip if nobody looked at them."
-        )
+        assumed |= silent & patient_boxed
+    if settings.unlabelled == "negative":
+        assumed |= silent
+    elif settings.unlabelled is None:
+        assumed |= silent & background
+        absent = ~among(rows["state"] != State.SILENT)
+        if absent.any() and not (denied | empty | assumed).any():
+            raise UserError(
+                f"The labels list no negatives, and leave out {absent.sum():,} images "
+                f"({some(images['image_id'][absent], 3)}). Add --unlabelled negative if these have no finding, "
+                "or --unlabelled skip if nobody looked at them."
+            )
 
-    status = np.select([boxed, positive, negative], ["boxed", "positive", "negative"], "unknown")
-    labels = {
-        name: joined_classes(rows["image"][selected], rows["class"][selected]).reindex(images.index).fillna("")
-        for name, selected in [("label", finds & own), ("patient_label", finds & ~own)]
-    }
-    return images.assign(status=status, patient_ill=ill, **labels)
+    cases = {Status.BOXED: boxed, Status.POSITIVE: positive, Status.NEGATIVE: negative | assumed}
+    return images.assign(
+        status=np.select(list(cases.values()), list(cases), Status.UNKNOWN),
+        label=classes(finds & own),
+        patient_ill=ill,
+        patient_label=classes(finds & ~own),
+        assumed_negative=assumed & ~among((rows["state"] != State.SILENT) & ~rows["shared"]),
+    )
+
+
+def _refuse_conflicts(images: pd.DataFrame, rows: pd.DataFrame, positive: np.ndarray) -> None:
+    """Readers may disagree, and then the finding stands. Anything else is a mistake in the labels."""
+    clash = (rows["state"] == State.NEGATIVE) & (rows["reader"] == "") & positive[rows["image"]]
+    if not clash.any():
+        return
+    row = rows[clash].iloc[0]
+    other = rows[rows["state"].isin(FINDINGS) & (rows["image"] == row["image"])].iloc[0]
+    choose = "" if other["source"] == row["source"] else ", or choose one with --labels or --set label_format=NAME"
+    raise UserError(
+        f"{images['image_id'][row['image']]} has no finding by {row['where']}, and has one by {other['where']}. "
+        f"Correct one of them{choose} ({rows['image'][clash].nunique():,} images have such a conflict)."
+    )
 
 
 def patient_table(images: pd.DataFrame, negative_name: str) -> pd.DataFrame:
-    marks = pd.DataFrame({state: images["status"] == state for state in ("boxed", "positive", "unknown")})
-    marks["positive"] |= images["patient_ill"]
-    seen = marks.groupby(images["group"], sort=False).any()
+    """A patient has the first status that any of their images has, and is negative only if all are."""
+    status = images["status"]
+    marks = {
+        Status.BOXED: is_boxed(status),
+        Status.POSITIVE: is_unboxed(status) | images["patient_ill"],
+        Status.UNKNOWN: ~is_known(status) | images.get("patient_unsure", False),
+    }
+    seen = pd.DataFrame(marks).groupby(images["group"], sort=False).any()
     patients = images.groupby("group", sort=False)[["split", "cluster"]].first()
-    patients["status"] = np.select([seen[state] for state in seen], list(seen), "negative")
-    ill = images[(images["status"] != "negative") | images["patient_ill"]]
-    classes = ill[["group", "label", "patient_label"]].drop_duplicates()
+    patients["status"] = np.select([seen[state] for state in marks], list(marks), Status.NEGATIVE)
+    classes = images[["group", "label", "patient_label"]].assign(label=images["label"].mask(is_negative(status), ""))
+    classes = classes.drop_duplicates()
     classes = classes.assign(name=(classes["label"] + "|" + classes["patient_label"]).str.split("|")).explode("name")
     patients["label"] = joined_classes(classes["group"], classes["name"]).reindex(patients.index).fillna("")
-    patients.loc[patients["status"] == "negative", "label"] = negative_name
+    patients.loc[is_negative(patients["status"]), "label"] = negative_name
     return patients.reset_index()[["group", "split", "status", "label", "cluster"]]

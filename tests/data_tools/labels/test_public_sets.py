@@ -6,7 +6,10 @@ import pytest
 from helpers import SHARED, needs_shared, noted, tabulated
 
 from data_tools.errors import UserError
-from data_tools.labels.table import read_label_table
+from data_tools.labels.label_file import Context
+from data_tools.labels.matching import Matcher
+from data_tools.labels.read import read_file
+from data_tools.notes import Notes
 from data_tools.phantom import write_ct_slice
 from data_tools.settings import DataSettings
 
@@ -58,7 +61,8 @@ def test_busi():
 )
 def test_tables_without_pixels(name, rows, boxes):
     path = FORMATS / "tables" / f"{name}.csv"
-    found, raw = read_label_table(path, DataSettings()).rows, pd.read_csv(path, sep=None, engine="python")
+    found = read_file(path, Context(FORMATS / "none", Matcher([]), DataSettings(), Notes())).rows
+    raw = pd.read_csv(path, sep=None, engine="python")
     drawn = found[found["state"] == "box"]
     assert (len(found), len(drawn)) == (rows, boxes or raw["Target"].sum())
     assert ((drawn["x2"] > drawn["x1"]) & (drawn["y2"] > drawn["y1"])).all()

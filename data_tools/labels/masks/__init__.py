@@ -1,0 +1,1 @@
+"""Masks as labels: one box for each connected component of each value."""

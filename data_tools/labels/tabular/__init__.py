@@ -1,0 +1,1 @@
+"""The parts of reading a table of labels."""
