@@ -40,7 +40,7 @@ def restore_zeros(sources: list[Source], images: pd.DataFrame, pattern: str | No
     spelling = {name: padded.get(without_zeros(name), name) for name in listed - known}
 
     def respell(cells: pd.Series) -> pd.Series:
-        return cells.map(spelling).fillna(cells).astype(str)
+        return cells.map({name: spelling.get(name, name) for name in cells.unique()}).astype(str)
 
     return [replace(source, rows=source.rows.assign(patient=respell(source.rows["patient"]))) for source in sources]
 

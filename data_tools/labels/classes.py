@@ -142,7 +142,7 @@ def _name_boxes(rows: pd.DataFrame, findings: list[str], settings: DataSettings)
         return findings
     stated = rows[(rows["state"] == State.POSITIVE) & (rows["class"] != "")].drop_duplicates(["image", "class"])
     sole = stated.drop_duplicates("image", keep=False).set_index("image")["class"]
-    rows.loc[nameless, "class"] = rows["image"][nameless].map(sole).fillna(settings.finding).astype(str)
+    rows.loc[nameless, "class"] = sole.reindex(rows["image"][nameless], fill_value=settings.finding).to_numpy()
     return sorted({*findings, *rows["class"][nameless].unique()})
 
 

@@ -89,6 +89,11 @@ def _read_named(inputs: Inputs, context: Context) -> Gathered:
             raise (
                 unrecognised(odd[0]) if odd else UserError(f"{folder}: holds no label files or masks. Check --labels.")
             )
+    folders = [path.resolve() for path in inputs.labels if path.is_dir()]
+    if not any(map(inputs.root.resolve().is_relative_to, folders)):
+        named = {path.name for path in [*inputs.labels, inputs.splits] if path}
+        others = [file for file in inputs.documents if file.rpartition("/")[2] not in named]
+        context.notes.add("other files skipped", others, "not an image")
     return gathered
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from data_tools.catalogue.files import list_files
 from data_tools.catalogue.masks import find_masks
 from data_tools.errors import UserError
-from data_tools.labels.folders import class_folders
+from data_tools.labels.folders import are_plainly_classes, class_folders
 from data_tools.labels.formats import FORMATS
 from data_tools.labels.formats.ultralytics import PROJECT_SUFFIXES
 from data_tools.labels.formats.yolo import NAME_LISTS
@@ -89,11 +89,11 @@ def _yolo_labels(root: Path) -> Path:
 
 def _beside(root: Path, files: list[str], documents: list[str]) -> list[Path]:
     """For a folder such as images/ that holds nothing else to go by, the labels that lie next to it."""
-    root = root.resolve()
-    if documents or root.name.lower() not in _IMAGE_FOLDERS or len(set(class_folders(files)) - {""}) > 1:
+    if documents or root.resolve().name.lower() not in _IMAGE_FOLDERS:
         return []
-    return [
-        path
-        for path in sorted(root.parent.iterdir())
-        if (path.name.lower() in _LABEL_FOLDERS if path.is_dir() else is_document(path.name) and path.name[0] != ".")
-    ]
+    neighbours = [path for path in sorted(root.resolve().parent.iterdir()) if path.name[0] != "."]
+    folders = [path for path in neighbours if path.is_dir() and path.name.lower() in _LABEL_FOLDERS]
+    classes = class_folders(files)
+    if are_plainly_classes(classes) or not folders and len(set(classes) - {""}) > 1:
+        return []
+    return folders + [path for path in neighbours if path.is_file() and is_document(path.name)]

@@ -12,9 +12,9 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from data_tools.errors import UserError
 from data_tools.files import check_size, read_json, read_text
-from data_tools.labels.tabular.columns import header_keys
 from data_tools.labels.matching import Matcher
 from data_tools.labels.source import Row
+from data_tools.labels.tabular.columns import header_keys
 from data_tools.notes import Notes
 from data_tools.settings import DataSettings
 from data_tools.tables import WORKBOOKS, read_sheets

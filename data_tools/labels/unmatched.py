@@ -90,6 +90,11 @@ def _refuse_false_negatives(
     settings = context.settings
     if settings.skip_unreadable or settings.keep_size:  # then the user has asked to leave files out
         findings = findings[findings["file"] < 0]
+    # Where other slices of the patient were found by their numbers, this one is simply not there.
+    numbered = matched["patient"][matched["state"].isin(FINDINGS) & (matched["slice"] != "")]
+    findings = findings[
+        ~((findings["file"] < 0) & (findings["slice"] != "") & findings["patient"].isin(set(numbered) - {""}))
+    ]
     assumed = images[images["assumed_negative"]]
     if settings.skip_unmatched or findings.empty or assumed.empty:
         return

@@ -10,10 +10,10 @@ from math import degrees
 from typing import Any
 
 from data_tools.errors import UserError, some
-from data_tools.labels.tabular.columns import ALIASES
 from data_tools.labels.label_file import TABLES, Format, LabelFile
 from data_tools.labels.shapes import around_ellipse, around_points, around_rectangle
 from data_tools.labels.source import EXTRA, Row, State, to_floats
+from data_tools.labels.tabular.columns import ALIASES
 from data_tools.tables import require, simplify
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from data_tools.catalogue.masks import Content, content_of
 from data_tools.errors import UserError, some
 from data_tools.labels.label_file import Context
 from data_tools.labels.masks.label_maps import find_label_map
@@ -40,6 +41,7 @@ def read_masks(folder: Path, masks: dict[Path, list[str]], context: Context) -> 
             f"{folder}: every mask is empty ({some(masks, 3)}). A mask needs its findings in values above 0, "
             "and not only in its transparency."
         )
+    _refuse_pictures(rows)
     rows = _name_classes(rows, next(iter(masks)).parent, context)
     _refuse_filled(rows)
     least = context.settings.min_mask_area
@@ -49,7 +51,7 @@ def read_masks(folder: Path, masks: dict[Path, list[str]], context: Context) -> 
     frames = pd.MultiIndex.from_frame(rows[["name", "slice"]])
     beside_box = frames.isin(frames[(rows["state"] == State.BOX) & ~specks])
     rows.loc[specks, "state"] = State.POSITIVE.value
-    return Source(folder, MASKS, rows[~(specks & beside_box)].drop(columns="area").reset_index(drop=True))
+    return Source(folder, MASKS, rows[~(specks & beside_box)].drop(columns=["area", "textured"]).reset_index(drop=True))
 
 
 def _read(root: Path, job: tuple[Path, list[str]]) -> list[Row]:
@@ -60,10 +62,10 @@ def _read(root: Path, job: tuple[Path, list[str]]) -> list[Row]:
             width, height = frame.size
             common = {"where": str(path), "stated_width": width, "stated_height": height}
             common["slice"] = "" if frame.index is None else str(frame.index)
-            found = [
-                {"class": region.value, "area": region.area, **corners(region.box)}
-                for region in find_regions(frame.pixels, frame.lossy)
-            ]
+            regions = list(find_regions(frame.pixels, frame.lossy))
+            is_soft = any(region.value == SOFT for region in regions)
+            common["textured"] = is_soft and content_of(frame.pixels.max(2)) is Content.TEXTURE
+            found = [{"class": region.value, "area": region.area, **corners(region.box)} for region in regions]
             rows += [common | region for region in found or [{"state": State.EMPTY}]]
     except (Unreadable, NotAnImage, OSError) as error:
         raise UserError(f"{path}: this mask cannot be read: {error}.") from error
@@ -116,6 +118,13 @@ def _are_instances(regions: pd.DataFrame) -> bool:
     once_each = regions.duplicated(["where", "name", "slice", "class"]).mean() < _MOST_SPLIT
     is_flat = (regions["slice"] == "").all()  # organs in a volume pass the other tests too
     return bool(ranks.max() >= _FEWEST_INSTANCES and count_up and once_each and (is_flat or ranks.max() > _MOST_ORGANS))
+
+
+def _refuse_pictures(rows: pd.DataFrame) -> None:
+    """A folder of images given as labels would give a box around each bright part."""
+    textured = rows[rows["state"] == State.BOX].groupby("where")["textured"].any()
+    if textured.mean() > 0.5 and not all("mask" in "/".join(Path(path).parts[-2:]).lower() for path in textured.index):
+        raise UserError(f"{textured.idxmax()} is a picture, and not a mask with a few flat regions. Check --labels.")
 
 
 def _refuse_filled(rows: pd.DataFrame) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from data_tools.errors import UserError
-from data_tools.labels.tabular.columns import ALIASES, Roles
 from data_tools.labels.source import to_floats
+from data_tools.labels.tabular.columns import ALIASES, Roles
 from data_tools.tables import BLANKS, simplify
 
 _NO_BOX = {*map(simplify, BLANKS), "nobox"}

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from data_tools.errors import UserError, some
-from data_tools.labels.tabular.cells import plain_classes
-from data_tools.labels.tabular.columns import Roles
 from data_tools.labels.health import denied_by, is_health_word
 from data_tools.labels.source import State
+from data_tools.labels.tabular.cells import plain_classes
+from data_tools.labels.tabular.columns import Roles
 from data_tools.settings import DataSettings
 from data_tools.tables import BLANKS, require, simplify
 

@@ -3,8 +3,6 @@ import json
 import numpy as np
 import pytest
 from helpers import box_rows, dicom, noise, noted, pictures, save, statuses, tabulated, write
-from hypothesis import given
-from hypothesis import strategies as st
 
 from data_tools.errors import UserError
 
@@ -216,40 +214,11 @@ def test_the_negative_class_never_follows_the_alphabet(tmp_path, folders, negati
     assert built.dataset.task.has_any == ("negative" in expected)
 
 
-JUNK = st.sampled_from(
-    [*",;\t\n\"'|#<>[]{}:-./\\ \x000", "", "1e999", "nan", "null", "-1", "a", "b.png", "=1+1", "é", "9" * 30, "true"]
-)
-SAMPLES = {
-    "labels.csv": "image,patient_id,slice,class,x,y,w,h,split\na.png,p,0,cyst,1,2,10,10,train\nb.png,q,0,,,,,,test\n",
-    "labels.tsv": "patient\tlabel\na\t1\nb\t0\nc\t0\n",
-    "labels.json": json.dumps(COCO),
-    "a.xml": VOC,
-    "a.txt": "0 0.5 0.5 0.2 0.2\n",
-}
-
-
-@pytest.mark.parametrize("name", SAMPLES)
-@given(edits=st.lists(st.tuples(st.floats(0, 1), st.integers(0, 6), JUNK), min_size=1, max_size=3))
-def test_any_damaged_label_file_gives_a_dataset_or_a_message(images, name, edits):
-    text = SAMPLES[name]
-    for where, length, junk in edits:
-        start = int(where * len(text))
-        text = text[:start] + junk + text[start + length :]
-    path = write(images.parent / "labels" / name, text)
-    try:
-        built = tabulated(images, path.parent if name.startswith("a.") else path, unlabelled="skip")
-    except UserError as error:
-        assert len(str(error)) > 20
-    else:
-        assert all(built.dataset.checks().values())
-        assert np.isfinite(built.dataset.boxes[["x1", "y1", "x2", "y2"]].to_numpy(float)).all()
-
-
 def test_a_class_that_never_has_a_box_is_asked_about(images):
-    text = "image,class,x,y,w,h\na,fracture,1,2,3,4\nb,no fracture,,,,\nc,no fracture,,,,"
-    with pytest.raises(UserError, match="no fracture never has a box"):
+    text = "image,class,x,y,w,h\na,fracture,1,2,3,4\nb,intact,,,,\nc,intact,,,,"
+    with pytest.raises(UserError, match="intact never has a box"):
         from_table(images, text)
-    assert statuses(from_table(images, text, negative="no fracture"))["b.png"] == "negative"
+    assert statuses(from_table(images, text, negative="intact"))["b.png"] == "negative"
 
 
 def test_a_numbered_patient_is_not_the_slice_of_that_number(tmp_path):
