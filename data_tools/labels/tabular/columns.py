@@ -13,7 +13,7 @@ from data_tools.tables import simplify
 # The usual names of each role's column, best first.
 _SPELLED = {
     "image": "image image_id file_name file image_name image_path file_path image_index path img img_name "
-    "image_file sop_instance_uid id_code img_path img_id image_file_name image_file_path",
+    "image_file sop_instance_uid id_code img_path img_id image_file_name image_file_path seriesuid",
     "patient": "patient_id patient patient_index patient_number patient_no subject_id subject pid case_id case "
     "group study_instance_uid study_id study",
     "slice": "slice_number slice slice_index slice_no frame frame_index frame_number",

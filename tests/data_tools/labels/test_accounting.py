@@ -29,7 +29,10 @@ def boxed(tail=""):
         (["image,label,coordX,coordY", "a,1,3,4", "b,0,,"], "coordX, coordY look like"),
         (["image,label,EncodedPixels", "a,1,3 4 50 6", "b,0,"], "EncodedPixels look like"),
         (["image,x1,y1,x2,y2,x3,y3,x4,y4", "a,1,1,5,1,5,5,1,5"], "x3, y3, x4, y4 look like"),
-        (["image,x,y,w,h,Befund", "a,1,2,3,4,Zyste", "b,1,2,3,4,Zyste", "c,1,2,3,4,Stein", "d,1,2,3,4,Stein", "e"], "Befund"),
+        (
+            ["image,x,y,w,h,Befund", "a,1,2,3,4,Zyste", "b,1,2,3,4,Zyste", "c,1,2,3,4,Stein", "d,1,2,3,4,Stein", "e"],
+            "Befund",
+        ),
         (["image,x,y,w,h,lesion_class", "a,1,2,3,4,1", "b,1,2,3,4,2", "c"], "lesion_class .* looks like the class"),
         (["image,x,y,w,h,cancer", *boxed(",1"), "e,,,,,1", "f,,,,,0"], "row 6: cancer is 1"),
         (["image,x,y,w,h,grade", *boxed(",B"), "e,,,,,B"], "rows without a box have a grade too"),
@@ -39,13 +42,16 @@ def boxed(tail=""):
         (["image,label", "a,cyst", "b,normal", "c,Uncertain"], "row 4: is 'Uncertain' a finding"),
         (["image,x,y,w,h", "a,30,25,40,40", "b,35,9,40,40", "c,9,25,40,40", "d,1,1,9,9", "e"], "resized"),
         (["image,x1,y1,x2,y2", "a,9,9,3,4", "b,9,9,3,14", "c,9,9,13,4", "d,1,1,9,9", "e"], "box_format=xywh"),
-        (["image,x,y,w,h,class", *boxed(",negative"), "e,1,2,3,4,positive"], "4 boxes are drawn for the class 'negative'"),
+        (
+            ["image,x,y,w,h,class", *boxed(",negative"), "e,1,2,3,4,positive"],
+            "4 boxes are drawn for the class 'negative'",
+        ),
         (["image,x,y,w,h,class", *boxed(",glioma"), "e,1,2,3,4,No Tumor"], "drawn for the class 'No Tumor'"),
         (["image,x,y,w,h,class", *boxed(",cyst"), "e,,,,,No effusion", "f"], "No effusion never has a box"),
         (["image,label", "a,1", "b,0", "c_,1", "d_,0", "e_,0"], "3 labels match no image"),
         (["image,cyst,mass", "a,1,0", "b,0,1"], r"class_columns=\[cyst, mass\]"),
     ],
-)  # fmt: skip
+)
 def test_what_would_be_left_unused_stops_prepare(images, lines, message):
     with pytest.raises(UserError, match=message):
         from_table(images, *lines)
@@ -83,9 +89,12 @@ def test_each_question_has_an_answer_that_works(images):
         (["image,label", "a,small cell", "b,non-mass", "c,normal"], ["positive", "positive"]),
         (["image,Epidural,No_Hemorrhage", "a,1,0", "b,0,1"], ["positive", "negative"]),
         (["image_id,file_name,label", "1,a.png,1", "2,b.png,0"], ["positive", "negative"]),
-        (["Image Index,Finding Labels,OriginalImagePixelSpacing[x,y]", "a,Mass,1,1", "b,No Finding,1,1"], ["positive", "negative"]),
+        (
+            ["Image Index,Finding Labels,OriginalImagePixelSpacing[x,y]", "a,Mass,1,1", "b,No Finding,1,1"],
+            ["positive", "negative"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_tables_with_one_reading(images, lines, expected):
     assert status_of(from_table(images, *lines), "ab") == expected
 

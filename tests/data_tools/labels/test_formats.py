@@ -171,7 +171,11 @@ def studio(**value):
         ("l.xml", cvat('<mask label="cyst" rle="0, 12" left="3" top="4" width="4" height="3"/>'), [3, 4, 7, 7]),
         ("a.json", labelme({"label": "cyst", "shape_type": "circle", "points": [[10, 10], [13, 14]]}), [5, 5, 15, 15]),
         ("l.json", json.dumps(via_file(via_region(name="circle", cx=9, cy=8, r=3))), [6, 5, 12, 11]),
-        ("l.json", json.dumps(via_file(via_region(name="polygon", all_points_x=[1, 9], all_points_y=[8, 2]))), [1, 2, 9, 8]),
+        (
+            "l.json",
+            json.dumps(via_file(via_region(name="polygon", all_points_x=[1, 9], all_points_y=[8, 2]))),
+            [1, 2, 9, 8],
+        ),
         # 10×6 pixels, turned clockwise about their corner at (20, 3)
         ("l.json", studio(x=50, y=10, width=25, height=20, rotation=90), [14, 3, 20, 13]),
         ("l.json", studio(x=50, y=50, radiusX=10, radiusY=20), [16, 9, 24, 21]),
@@ -180,7 +184,7 @@ def studio(**value):
         ("l.csv", "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name\ncyst,4,6,10,12,a.png\n", [4, 6, 14, 18]),
         ("l.csv", "image,class,x0,y0,x1,y1\na,cyst,4,6,14,18\n", [4, 6, 14, 18]),
     ],
-)  # fmt: skip
+)
 def test_shapes_give_the_box_around_them(images, file, text, box):
     assert box_rows(read(images, {file: text}, unlabelled="skip")) == [["a.png", "cyst", *box]]
 
