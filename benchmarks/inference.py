@@ -14,6 +14,7 @@ from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
 import detect
+from detect.machine import reuse_memory
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run")
@@ -22,10 +23,12 @@ parser.add_argument("--count", type=int, default=1500)
 parser.add_argument("--yolo-python")
 parser.add_argument("--yolo-weights", default="yolo26n.yaml")
 options = parser.parse_args()
+reuse_memory()  # as the command line does
 size = detect.Run.load(options.run).description.plan.size[0]
 
 with tempfile.TemporaryDirectory() as name:
-    folder, paths = Path(name), sorted(options.images.iterdir())[: options.count]
+    folder = Path(name)
+    paths = sorted(options.images.iterdir())[: options.count]
     (folder / "in").mkdir()
     for path in paths:
         (folder / "in" / path.name).symlink_to(path.resolve())
@@ -47,7 +50,10 @@ with tempfile.TemporaryDirectory() as name:
         rates["YOLO26n"] = float(subprocess.check_output([options.yolo_python, *arguments]).split()[-1])
     with torch.inference_mode():
         model = torchvision_detector(size).eval()
-        rates["torchvision Faster R-CNN"] = 20 / sum(
-            timed(lambda p=p: model([to_tensor(Image.open(p).convert("RGB"))])) for p in paths[:20]
-        )
+
+        def reference(path):
+            return model([to_tensor(Image.open(path).convert("RGB"))])
+
+        few = paths[:20]  # it is slow
+        rates["torchvision Faster R-CNN"] = len(few) / sum(timed(reference, path) for path in few)
     show_rates(rates)

@@ -15,21 +15,23 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import detect
+from data_tools.status import has_box_truth
+from data_tools.tables import CORNERS
+from detect.machine import reuse_memory
 
 
 def write_yolo_layout(dataset, folder):
     """The same images, boxes and splits. For single 8-bit files, which is what YOLO reads."""
-    boxes = dict(list(dataset.boxes.groupby("image_id")))
-    for row, image in dataset.images[dataset.images["status"].isin(["boxed", "negative"])].iterrows():
+    boxes = dict(list(dataset.boxes[["image_id", "class", *CORNERS]].groupby("image_id")))
+    for row, image in dataset.images[has_box_truth(dataset.images["status"])].iterrows():
         source = dataset.root / image["image_id"]
-        link, label = (
-            folder / "images" / image["split"] / f"{row}{source.suffix}",
-            folder / "labels" / image["split"] / f"{row}.txt",
-        )
-        for path in (link, label):
+        copy = folder / "images" / image["split"] / f"{row}{source.suffix}"
+        label = folder / "labels" / image["split"] / f"{row}.txt"
+        for path in (copy, label):
             path.parent.mkdir(parents=True, exist_ok=True)
-        link.write_bytes(source.read_bytes())  # a copy, since it rewrites JPEG files that it finds damaged
-        width, height, lines = image["width"], image["height"], []
+        copy.write_bytes(source.read_bytes())  # not a link, since it rewrites JPEG files that it finds damaged
+        width, height = image[["width", "height"]]
+        lines = []
         for _, name, x1, y1, x2, y2 in boxes.get(image["image_id"], dataset.boxes[:0]).itertuples(index=False):
             shares = (x1 + x2) / 2 / width, (y1 + y2) / 2 / height, (x2 - x1) / width, (y2 - y1) / height
             lines.append(" ".join(map(str, [dataset.task.findings.index(name), *shares])))
@@ -49,7 +51,11 @@ def main():
     parser.add_argument("--yolo-python", help="the Python of an environment that has ultralytics")
     parser.add_argument("--yolo-weights", default="yolo26n.yaml", help="random weights; or the path of yolo26n.pt")
     options = parser.parse_args()
-    dataset, out, runs, predictions = detect.Dataset.load(options.dataset), options.out.resolve(), [], {}
+    reuse_memory()  # as the command line does
+    dataset = detect.Dataset.load(options.dataset)
+    out = options.out.resolve()
+    runs = []
+    predictions = {}
     common = {"only": "detector", "size": options.size, "resume": True}
 
     for minutes in options.peer_minutes:

@@ -13,6 +13,7 @@ from common import show_rates, torchvision_detector
 
 import detect
 from detect.inference.scoring import CachedImages
+from detect.machine import reuse_memory
 from detect.models.devices import autocast, probe
 from detect.models.layers import to_input
 from detect.training.loading import Samples, collate
@@ -22,7 +23,8 @@ from detect.training.sampling import Batches, make_pools
 def rate(step, batch, seconds):
     for _ in range(2):
         float(step())
-    started, steps = time.perf_counter(), 0
+    started = time.perf_counter()
+    steps = 0
     while time.perf_counter() - started < seconds:
         float(step())
         steps += 1
@@ -31,10 +33,13 @@ def rate(step, batch, seconds):
 
 def torchvision_rate(run, device, seconds):
     """On the same batches. Mixed precision on a GPU; on a CPU that is no faster."""
-    description, dataset = run.description, run.dataset()
-    rows, batch = dataset.rows("train"), description.plan.batch_size
-    samples = Samples(CachedImages(dataset, description.preprocessing, 1, rows), description, rows, 0)
-    order = Batches(make_pools(dataset.images.iloc[rows], dataset.task, description.config, True), 100, batch, 0)
+    description = run.description
+    dataset = run.dataset()
+    rows = dataset.rows("train")
+    batch = description.plan.batch_size
+    samples = Samples(CachedImages(dataset, description.preprocessing, 1, rows), description, rows, crop=0)
+    pools = make_pools(dataset.images.iloc[rows], dataset.task, description.config, prefer_boxed=True)
+    order = Batches(pools, steps_per_epoch=100, batch_size=batch, seed=0)
     workers = 8 if device == "cuda" else 0
     batches = iter(torch.utils.data.DataLoader(samples, batch_sampler=order, collate_fn=collate, num_workers=workers))
     model = torchvision_detector(description.plan.size[0]).to(device)
@@ -59,7 +64,8 @@ def torchvision_rate(run, device, seconds):
 
 def backbone_rate(run, device, seconds):
     """Forward and backward through every layer, on one batch held in memory."""
-    plan, channels = run.description.plan, run.description.channels
+    plan = run.description.plan
+    channels = run.description.channels
     model = timm.create_model(plan.backbone, in_chans=channels, num_classes=1)
     model.to(device, memory_format=torch.channels_last)
     images = to_input(torch.rand(plan.batch_size, *plan.size, channels, device=device))
@@ -83,7 +89,10 @@ def main():
     parser.add_argument("--set", action="append", default=[])
     options = parser.parse_args()
     device = probe().device
-    settings = ["crop=0", "slices=1", *options.set] + [f"batch_size={options.batch}"] * bool(options.batch)
+    reuse_memory()  # as the command line does
+    settings = ["crop=0", "slices=1", *options.set]
+    if options.batch:
+        settings.append(f"batch_size={options.batch}")
     with tempfile.TemporaryDirectory() as folder:
         run = detect.train(
             options.dataset,
@@ -94,9 +103,8 @@ def main():
             minutes=options.seconds / 60,
             set=settings,
         )
-        steady = (
-            run.history.iloc[-1][["images_seen", "step_seconds"]] - run.history.iloc[0][["images_seen", "step_seconds"]]
-        )
+        totals = run.history[["images_seen", "step_seconds"]]
+        steady = totals.iloc[-1] - totals.iloc[0]  # the first stretch includes warming up
         show_rates(
             {
                 "detect": steady["images_seen"] / steady["step_seconds"],

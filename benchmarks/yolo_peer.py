@@ -20,7 +20,8 @@ CORES = os.cpu_count()
 
 def train(folder, size, minutes, weights):
     """Its own pipeline and defaults, bounded by its own clock. Writes COCO results for val and test."""
-    folder, model = Path(folder), YOLO(weights)
+    folder = Path(folder)
+    model = YOLO(weights)
     model.add_callback("on_train_start", lambda _: torch.set_num_threads(CORES))  # it would leave a core idle
     model.train(
         data=folder / "data.yaml",
@@ -33,7 +34,8 @@ def train(folder, size, minutes, weights):
         name="run",
         exist_ok=True,
     )
-    model, results = YOLO(folder / "run/weights/best.pt"), []
+    model = YOLO(folder / "run/weights/best.pt")
+    results = []
     ids = json.loads((folder / "ids.json").read_text())
     for split in ("val", "test"):
         for found in model.predict(folder / "images" / split, imgsz=int(size), conf=0.001, stream=True):
@@ -47,7 +49,8 @@ def train(folder, size, minutes, weights):
 
 def rate(weights, images, size):
     """Files to boxes, at the fastest of a few batch sizes."""
-    model, rates = YOLO(weights), []
+    model = YOLO(weights)
+    rates = []
     model.predict(next(Path(images).iterdir()), imgsz=int(size))
     torch.set_num_threads(CORES)
     for batch in (4, 16):

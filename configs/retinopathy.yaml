@@ -4,4 +4,4 @@ class_order: [No_DR, Mild, Moderate, Severe, Proliferate_DR]
 negative: No_DR
 size: 224
 colour: rgb
-normalize: imagenet        # or dataset (the training set's means), or image (each image's own)
+normalize: backbone        # or dataset (the training set's means), or image (each image's own)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from functools import reduce
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,7 +20,11 @@ Precision = Literal["bf16", "fp32"]
 Side = Annotated[int, Field(ge=32, le=4096)]
 Canvas = Annotated[tuple[Side, Side], BeforeValidator(lambda v: (v, v) if isinstance(v, int | str) else v)]
 Overrides = Mapping[str, Any] | Sequence[str]  # values, or KEY=VALUE as on the command line
-SMALL_NETWORKS = {"small-cnn": 48, "batchnorm-cnn": 32, "lenet": 32}  # with the least image side of each
+LoggerName = Literal["none", "tensorboard", "mlflow"]
+_WHOLE_NUMBER = BeforeValidator(lambda value: int(value) if isinstance(value, str) else value)
+_LEFT_OPEN = (None, "", "null", "~", "auto")  # ways to ask for the default, whatever an earlier layer said
+_BUDGETS = ("minutes", "epochs")
+_PATTERNS = ("group", "series")  # settings whose text may start with a bracket and be no list
 
 
 class Config(DataSettings, PixelSettings):
@@ -27,16 +32,17 @@ class Config(DataSettings, PixelSettings):
 
     backbone: str | None = None
     weights: str = "pretrained"
-    architecture: Literal["compact", "torchvision"] = "compact"
+    architecture: str = "compact"
     size: Canvas | None = None
-    slices: Annotated[Literal[1, 3], BeforeValidator(lambda v: int(v) if isinstance(v, str) else v)] | None = None
-    stride: Annotated[Literal[4, 8, 16], BeforeValidator(lambda v: int(v) if isinstance(v, str) else v)] | None = None
+    slices: Annotated[Literal[1, 3], _WHOLE_NUMBER] | None = None
+    stride: Annotated[Literal[4, 8, 16], _WHOLE_NUMBER] | None = None
     anchors: list[Annotated[float, Field(ge=1)]] | None = Field(None, min_length=1, max_length=16)
     proposals: int | None = Field(None, ge=1, le=2000)
     width: int | None = Field(None, ge=8, le=1024)
-    normalize: Literal["imagenet", "dataset", "image", "none"] = "imagenet"
+    normalize: Literal["backbone", "imagenet", "dataset", "image", "none"] = "backbone"
     dropout: float = Field(0.2, ge=0, lt=1)
     flip_average: bool | None = None
+    exclusive_boxes: bool | None = None
 
     only: ModelName | None = None
     minutes: float | None = Field(None, gt=0)
@@ -44,6 +50,7 @@ class Config(DataSettings, PixelSettings):
     seed: int = Field(0, ge=0, lt=2**32)
     folds: int | None = Field(None, ge=2, le=100)
     batch_size: int | None = Field(None, ge=2, le=65536)
+    whole_batch_size: int | None = Field(None, ge=2, le=65536)
     learning_rate: float | None = Field(None, gt=0)
     weight_decay: float = Field(0.05, ge=0)
     hard_negatives: bool | None = None
@@ -56,6 +63,7 @@ class Config(DataSettings, PixelSettings):
     precision: Precision | None = None
     workers: int | None = Field(None, ge=0, le=256)
     cuda_graph: bool = True
+    logger: LoggerName = "none"
 
     rotate: float = Field(15, ge=0, le=180)
     shift: Share = 0.1
@@ -92,6 +100,7 @@ class Plan(Settings):
     backbone: str
     hard_negatives: bool
     flip_average: bool
+    exclusive_boxes: bool = False  # as in runs of format 1
     batch_size: int
     whole_batch_size: int  # for the classifier, which sees whole images where the detector sees windows
     learning_rate: float
@@ -103,8 +112,12 @@ class Plan(Settings):
 
     @property
     def window_share(self) -> float:
-        """The part of an image that the detector trains on at once."""
-        return math.prod(min(self.crop or side, side) / side for side in self.size)
+        return window_share(self.crop, self.size)
+
+
+def window_share(crop: int, size: tuple[int, int]) -> float:
+    """The part of an image that the detector trains on at once."""
+    return math.prod(min(crop or side, side) / side for side in size)
 
 
 def recipes() -> dict[str, Path]:
@@ -124,29 +137,32 @@ def make_config(
     """Each layer overrides the one before: what was carried over, the file, `--set`, named options."""
     layers = [dict(carried or {}), _read_file(config), _parse(overrides)]
     layers.append({name: value for name, value in options.items() if value is not None})
-    values: dict[str, Any] = {}
-    for layer in layers:
-        budget = [name for name in ("minutes", "epochs") if layer.get(name) is not None]
-        if len(budget) == 2:
-            raise UserError("Give --minutes or --epochs, not both.")
-        if budget:
-            values = {name: value for name, value in values.items() if name not in ("minutes", "epochs")}
-        for name, value in layer.items():
-            both = isinstance(value, dict) and isinstance(values.get(name), dict)
-            values[name] = values[name] | value if both else value
+    values: dict[str, Any] = reduce(_overridden, layers, {})
     for name in values:
         if name not in Config.model_fields:
             close = get_close_matches(name, Config.model_fields, 1)
             advice = f"Did you mean '{close[0]}'?" if close else "docs/training.md lists the settings."
             raise UserError(f"{config or '--set'}: there is no setting '{name}'. {advice}")
     try:
-        return Config(**{name: value for name, value in values.items() if value not in ("", "null", "~", "auto")})
+        return Config(**{name: value for name, value in values.items() if value not in _LEFT_OPEN})
     except ValidationError as error:
         problems = [
             f"{'.'.join(map(str, item['loc']))} = {item['input']!r}: {item['msg'].removeprefix('Value error, ')}"
             for item in error.errors()
         ]
         raise UserError("A setting is not valid. " + "; ".join(problems)) from None
+
+
+def _overridden(values: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
+    """Mappings are merged, and either kind of budget replaces the other."""
+    budgets = [name for name in _BUDGETS if layer.get(name) not in _LEFT_OPEN]
+    if len(budgets) > 1:
+        raise UserError("Give --minutes or --epochs, not both.")
+    merged = {name: value for name, value in values.items() if not (budgets and name in _BUDGETS)}
+    for name, value in layer.items():
+        both = isinstance(value, dict) and isinstance(merged.get(name), dict)
+        merged[name] = merged[name] | value if both else value
+    return merged
 
 
 def _read_file(config: str | Path | None) -> dict[str, Any]:
@@ -170,8 +186,10 @@ def _parse(overrides: Overrides) -> dict[str, Any]:
         if not equals:
             raise UserError(f"--set {text}: write it as KEY=VALUE.")
         name, _, inner = key.strip().partition(".")
-        is_list = raw.startswith(("[", "{")) and name not in ("group", "series")  # patterns may start so too
+        is_list = raw.startswith(("[", "{")) and name not in _PATTERNS
         value = parse_yaml(raw, f"--set {text}") if is_list else raw
-        earlier = values.get(name)
-        values[name] = {**(earlier if isinstance(earlier, dict) else {}), inner: value} if inner else value
+        if inner:
+            earlier = values.get(name)
+            value = (earlier if isinstance(earlier, dict) else {}) | {inner: value}
+        values[name] = value
     return values

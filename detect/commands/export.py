@@ -9,31 +9,33 @@ from data_tools.results import Kind, output_folder
 from detect.exporting.graph import interface, write_onnx
 from detect.exporting.quantize import quantize_where_accurate
 from detect.extras import require_extra
-from detect.inference.onnx_engine import EXPORT_FILE
-from detect.run import Run
+from detect.inference.onnx_engine import graph_file
+from detect.run import EXPORT_FILE, Run
+from detect.run.folder import EVIDENCE_FILE
 
 _EXPORT = Kind(
-    "export", (EXPORT_FILE, "detector.onnx", "classifier.onnx", "validation.safetensors"), EXPORT_FILE, '"fingerprint"'
+    command="export",
+    patterns=(EXPORT_FILE, "detector.onnx", "classifier.onnx", EVIDENCE_FILE),
+    marker=EXPORT_FILE,
+    mark='"fingerprint"',
 )
 
 
 def export(run: str | Path, out: str | Path, *, int8: bool = False, overwrite: bool = False) -> Path:
     """Write a run's models as ONNX, with all that is needed to feed them and to read their outputs."""
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
-    trained, out = Run.load(run), Path(out)
+    trained = Run.load(run)
+    out = Path(out)
     dataset = trained.dataset() if int8 else None
     with output_folder(out, _EXPORT, overwrite) as staging:
         for model in trained.description.models:
-            write_onnx(trained, model, staging / f"{model}.onnx")
-        shutil.copy(trained.path / "validation.safetensors", staging)
+            write_onnx(trained, model, graph_file(staging, model))
+        shutil.copyfile(trained.evidence_file, staging / EVIDENCE_FILE)
         operating = trained.operating()
         trials: dict[str, object] = {}
         if dataset is not None:
             operating, trials = quantize_where_accurate(trained, dataset, staging)
-        description = trained.description.model_copy(update={"operating": operating, "dataset": []})
-        write_json(
-            staging / EXPORT_FILE,
-            {**description.model_dump(mode="json"), "onnx": interface(description), "int8": trials},
-        )
+        description = trained.with_description(operating=operating, way_to_dataset=[]).description
+        write_json(staging / EXPORT_FILE, description.stored() | {"onnx": interface(description), "int8": trials})
     say(f"Exported to {out}. `detect predict {out} ...` runs it with onnxruntime.")
     return out

@@ -1,31 +1,34 @@
 """`detect train`."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-import numpy as np
+import torch
+from pytorch_lightning import Callback
+from pytorch_lightning.loggers import Logger
 
 from data_tools.console import say
 from data_tools.dataset.folder import Dataset
-from data_tools.dataset.seen import write_seen
 from data_tools.errors import UserError, some
-from data_tools.files import write_text
 from data_tools.results import locked
 from data_tools.settings import DataSettings
-from detect.config import Config, ModelName, Overrides, make_config
-from detect.evaluation.operating import Evidence, OperatingPoints
-from detect.evaluation.tables import Predictions
-from detect.inference.scoring import CachedImages
-from detect.inference.torch_engine import TorchEngine
+from detect.config import Config, LoggerName, ModelName, Overrides, make_config
 from detect.machine import Machine
 from detect.models.devices import explain_out_of_memory, probe
-from detect.run import Run
-from detect.training.begin import assign_folds, begin
-from detect.training.cluster import Cluster, join_cluster
-from detect.training.fit import checkpoint_of, fit, write_history
-from detect.training.validation import score_together
+from detect.run import Run, places
+from detect.run.description import PATH_SETTINGS
+from detect.training.begin import describe
+from detect.training.cluster import join_cluster
+from detect.training.fit import Observers
+from detect.training.loggers import named_loggers, require_logger
+from detect.training.place import check_place, make_place, put_in_place, run_to_resume
+from detect.training.process import borrowed_process
+from detect.training.whole_run import train_run
 
-_MAY_CHANGE_ON_RESUME = ("device", "workers", "cuda_graph")
+_MAY_CHANGE_ON_RESUME = ("device", "workers", "cuda_graph", "logger", *PATH_SETTINGS)
+_OUT_OF_MEMORY_ADVICE = "Any checkpoint is intact. Train with a smaller --size or --set batch_size=N."
 
 
 def train(
@@ -43,84 +46,88 @@ def train(
     config: str | Path | None = None,
     set: Overrides = (),
     overwrite: bool = False,
+    logger: LoggerName | Logger | Sequence[Logger] | None = None,
+    callbacks: Callback | Sequence[Callback] | None = None,
 ) -> Run:
-    """Train the detector and the direct classifier, then fit their operating points on validation."""
-    data, out = Dataset.load(dataset), Path(out)
-    earlier = Run.load(out, unfinished=True) if resume and (out / "run.json").exists() else None
-    carried = earlier.description.config.given() if earlier else data.settings
-    options = {"only": only, "minutes": minutes, "epochs": epochs, "size": size, "backbone": backbone}
-    settings = _as_prepared(make_config(carried, config, set, **options, seed=seed, folds=folds), data)
+    """Train the detector and the direct classifier, then fit their operating points on validation.
 
-    with join_cluster(settings.device) as cluster, ExitStack() as stack:
+    `logger` and `callbacks` are any of Lightning's, and see each network in turn.
+    """
+    data = Dataset.load(dataset)
+    out = Path(out)
+    earlier = run_to_resume(out) if resume else None
+    asked = make_config(
+        earlier.description.config.given() if earlier else data.settings,
+        config,
+        set,
+        only=only,
+        minutes=minutes,
+        epochs=epochs,
+        size=size,
+        backbone=backbone,
+        seed=seed,
+        folds=folds,
+        logger=logger if isinstance(logger, str) else None,
+    )
+    settings = _as_prepared(asked, data).model_copy(update={"weights": places.stored_weights(asked.weights)})
+    require_logger(settings.logger)
+
+    with ExitStack() as stack:
+        stack.enter_context(borrowed_process("pytorch_lightning", "lightning_fabric"))
+        cluster = stack.enter_context(join_cluster(settings.device))
         machine = probe(settings.device)
+        if machine.device == "cuda":
+            stack.enter_context(torch.random.fork_rng(devices=[torch.cuda.current_device()]))
         cluster.first(lambda: stack.enter_context(locked(out)))
+        cluster.first(partial(check_place, out, may_replace=overwrite or earlier is not None))
         if earlier:
-            run = _resumed(earlier, data, settings)
+            run = _resumed(earlier, data, out, settings)
         else:
-            run = cluster.first(lambda: begin(data, out, settings, machine, overwrite))
-        if run.description.operating is None:
-            advice = "Any checkpoint is intact. Train with a smaller --size or --set batch_size=N."
-            with explain_out_of_memory(advice):
-                run = _train_all(run, data, machine, cluster)
+            run = cluster.first(partial(_begin, data, out, settings, asked.weights, machine))
+        cluster.first(partial(places.remember, data.fingerprint, data.path))
+        if not run.finished:
+            loggers = stack.enter_context(named_loggers(settings.logger if cluster.rank == 0 else "none", out))
+            observers = Observers([*loggers, *_listed(logger)], _listed(callbacks))
+            for each in observers.loggers:
+                each.log_hyperparams(run.description.resolved_settings())
+            with explain_out_of_memory(_OUT_OF_MEMORY_ADVICE):
+                run = train_run(run, data, weights=asked.weights, machine=machine, cluster=cluster, observers=observers)
+        run = cluster.first(partial(put_in_place, run, out))
         say(f"{out} is trained. Next: detect compare {out} --out results")
     return run
 
 
+def _listed(given: object) -> list:
+    """One object or several. A logger's name is a setting, and no object."""
+    if not given or isinstance(given, str):
+        return []
+    return list(given) if isinstance(given, Sequence) else [given]
+
+
 def _as_prepared(config: Config, dataset: Dataset) -> Config:
     prepared = make_config(dataset.settings)
-    late = {
-        name: value for name, value in prepared if name in DataSettings.model_fields and value != getattr(config, name)
-    }
+    fixed = {name: getattr(prepared, name) for name in DataSettings.model_fields if name not in PATH_SETTINGS}
+    late = {name: value for name, value in fixed.items() if value != getattr(config, name)}
     if late:
         say(f"These settings act in `detect prepare`, and change nothing now: {some(late, 20)}.")
     return config.model_copy(update=late)
 
 
-def _resumed(run: Run, dataset: Dataset, config: Config) -> Run:
-    stored = run.description.config
+def _begin(dataset: Dataset, out: Path, config: Config, weights: str, machine: Machine) -> Run:
+    description = describe(dataset, out, config, weights, machine)
+    run = Run(make_place(out), description)
+    run.save()
+    if run.path != out:
+        say(f"The earlier run stays in {out} until this one is finished.")
+    return run
+
+
+def _resumed(run: Run, dataset: Dataset, out: Path, config: Config) -> Run:
     if dataset.fingerprint != run.description.fingerprint:
-        raise UserError(f"{dataset.path} has changed since {run.path} was begun. Restore it, or train anew.")
-    changed = [name for name, value in config if value != getattr(stored, name) and name not in _MAY_CHANGE_ON_RESUME]
+        raise UserError(f"{dataset.path} has changed since {out} was begun. Restore it, or train anew.")
+    stored = dict(run.description.config)
+    stored["weights"] = places.stored_weights(stored["weights"])  # format 1 kept the path
+    changed = [name for name, value in config if value != stored[name] and name not in _MAY_CHANGE_ON_RESUME]
     if changed:
         raise UserError(f"--resume keeps the run's own settings, and these differ: {some(changed)}. Leave them out.")
-    return Run(run.path, run.description.model_copy(update={"config": config}))
-
-
-def _train_all(run: Run, dataset: Dataset, machine: Machine, cluster: Cluster) -> Run:
-    description, config = run.description, run.description.config
-    known = (dataset.images["status"] != "unknown").to_numpy()
-    pool, fold = dataset.rows("train", "val"), assign_folds(dataset, config)
-    if fold is None:
-        parts = [(dataset.rows("train"), dataset.rows("val"))]
-    else:
-        parts = [(pool[fold[pool] != number], pool[fold[pool] == number]) for number in range(config.folds or 0)]
-    needed = np.concatenate([pool[known[pool]], *(val for _, val in parts)])
-
-    def cached() -> CachedImages:
-        return CachedImages(dataset, description.preprocessing, description.plan.slices, needed)
-
-    cluster.first(lambda: cached() and None)
-    source = cached()
-    for model in description.models:
-        for member, (rows, val) in zip(description.members(model), parts, strict=True):
-            fit(run, model, member, source, rows[known[rows]], val, machine, cluster)
-            cluster.first(lambda: checkpoint_of(run, member).unlink(missing_ok=True))  # noqa: B023
-
-    held_out = []
-    for number, (_, val) in enumerate(parts):
-        engine = TorchEngine.load(run, fold=number, device=machine.device)
-        held_out.append(score_together(engine, source, val, cluster))
-
-    def finish() -> Run:
-        evidence = Evidence.gather(dataset, Predictions.join(held_out))
-        evidence.save(run.path / "validation.safetensors")
-        write_history(run)
-        write_seen(run.path, dataset, pool)
-        if fold is not None:
-            write_text(run.path / "folds.txt", "\n".join(map(str, fold)))
-        operating = OperatingPoints.fit(evidence, description.task, config.threshold)
-        finished = Run(run.path, description.model_copy(update={"operating": operating}))
-        finished.save()
-        return finished
-
-    return cluster.first(finish)
+    return run.with_description(config=config, way_to_dataset=places.way(out, dataset.path))

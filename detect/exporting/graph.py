@@ -1,6 +1,5 @@
 """A trained model as an ONNX graph with a free batch size."""
 
-import logging
 import warnings
 from pathlib import Path
 from typing import Any
@@ -8,23 +7,25 @@ from typing import Any
 import torch
 
 from data_tools.errors import UserError
-from detect.models.factory import load_trained
-from detect.models.structures import Classification, Detections
+from detect.models.factory import load_trained, specification_of
 from detect.run import Description, Run
+from detect.training.process import borrowed_process
+
+_EXAMPLE_BATCH = 2  # torch would take a batch of 1 for a fixed size
 
 
 def write_onnx(run: Run, model: str, path: Path, fold: int | None = None) -> None:
     description = run.description
-    if model == "detector" and description.config.architecture == "torchvision":
-        raise UserError("torchvision's detector loops over images, and has no ONNX form with a free batch size.")
+    kind = specification_of(model, description)
+    if not kind.fixed_shapes:
+        raise UserError(f"The {kind.name} {model} loops over images, and has no ONNX form with a free batch size.")
     width, height = description.plan.size
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
+    with borrowed_process("torch.onnx"), warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             load_trained(run, model, fold),
-            (torch.rand(2, description.channels, height, width),),
+            (torch.rand(_EXAMPLE_BATCH, description.channels, height, width),),
             input_names=["images"],
-            output_names=(Detections if model == "detector" else Classification)._fields,
+            output_names=kind.role.output._fields,
             dynamic_shapes=({0: "batch"},),
             verbose=False,
         )
@@ -40,7 +41,7 @@ def interface(description: Description) -> dict[str, Any]:
     outputs = {
         "detector": {
             "boxes": "[batch, D, 4]: x1, y1, x2, y2 in pixels of the input",
-            "scores": "[batch, D]: best first; 0 marks an unused place",
+            "scores": "[batch, D], float64: best first; 0 marks an unused place",
             "classes": "[batch, D]: places in task.findings",
         },
         "classifier": {

@@ -1,7 +1,6 @@
 """int8 convolutions, kept only where validation shows that they cost nothing."""
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +9,23 @@ import numpy as np
 from data_tools.console import say
 from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError
+from data_tools.task import Task
 from detect.evaluation.measure import Cohort, measure
 from detect.evaluation.operating import Evidence, OperatingPoints
 from detect.evaluation.tables import Predictions
-from detect.inference.onnx_engine import OnnxEngine, to_onnx_input
+from detect.inference.onnx_engine import OnnxEngine, graph_file, to_onnx_input
 from detect.inference.scoring import CachedImages, score_rows
+from detect.models.specification import ROLES
 from detect.run import Run
+from detect.run.folder import EVIDENCE_FILE
+from detect.training.process import borrowed_process
 from detect.training.sampling import Batches, make_pools
 
-MOST_LOSS = 0.01
-_CALIBRATION_IMAGES = 96
+MOST_LOSS = 0.01  # of AP50 or AUROC
+_CALIBRATION_IMAGES = 96  # enough to see the range of each layer's values
+_ANY_IOU = 0.5  # for the loose AP, which is not looked at
+_PLAIN = ".onnx"
+_SMALL = ".int8"
 
 
 class _Feed:
@@ -32,54 +38,70 @@ class _Feed:
 
 def quantize_where_accurate(run: Run, dataset: Dataset, folder: Path) -> tuple[OperatingPoints, dict[str, Any]]:
     """Replace the graphs in `folder` that pass, and fit the operating points anew to what it then holds."""
-    from onnxruntime.quantization import QuantType, quantize_static
-
-    description, task, val = run.description, run.description.task, dataset.rows("val")
+    description = run.description
+    task = description.task
     if description.config.folds:
         raise UserError("--int8 needs validation images that no fold trained on. Export this run without it.")
-    pools = make_pools(dataset.images.iloc[dataset.rows("train")], task, description.config, True)
-    examples = Batches(pools, 1, _CALIBRATION_IMAGES, 0).epoch(0)
+    val = dataset.rows("val")
+    pools = make_pools(dataset.images.iloc[dataset.rows("train")], task, description.config, prefer_boxed=True)
+    examples = Batches(pools, steps_per_epoch=1, batch_size=_CALIBRATION_IMAGES, seed=0).epoch(0)
     source = CachedImages(dataset, description.preprocessing, description.plan.slices, np.append(examples, val))
     cohort = Cohort.of(dataset, val, task, 0)
+
+    def scored(models: Sequence[str], suffix: str) -> Predictions:
+        return score_rows(OnnxEngine(folder, models, suffix), source, val, task, "Scoring validation")
+
+    def accuracy(model: str, suffix: str) -> float:
+        results = measure(cohort, scored([model], suffix), run.operating(), _ANY_IOU).results
+        found = results.get((model, *_judged_by(model, task)))
+        return np.nan if found is None else found.value
+
     trials: dict[str, Any] = {}
-
-    def scored(models: list[Any], suffix: str) -> Predictions:
-        return score_rows(OnnxEngine(folder, models, suffix), source, val, label="Scoring validation")
-
     for model in description.models:
-        plain, small = folder / f"{model}.onnx", folder / f"{model}.int8"
-        feed = _Feed(to_onnx_input(source.read(row)[None]) for row in examples)
-        logging.disable(logging.WARNING)  # its advice goes to the root logger
-        try:
-            # Box arithmetic stays in floats: only the layers up to the last convolution are touched.
-            quantize_static(
-                plain,
-                small,
-                feed,
-                nodes_to_quantize=_convolutional(plain),
-                per_channel=True,
-                activation_type=QuantType.QUInt8,
-            )
-        finally:
-            logging.disable(logging.NOTSET)
-        key = (
-            (model, "box", "ap50")
-            if model == "detector"
-            else (model, "image", "auroc" if task.has_any else "macro_auroc")
-        )
-        before, after = (
-            measure(cohort, scored([model], suffix), run.operating(), 0.5).results[key].value
-            for suffix in (".onnx", ".int8")
-        )
+        plain = graph_file(folder, model, _PLAIN)
+        small = graph_file(folder, model, _SMALL)
+        _quantize(plain, small, _Feed(to_onnx_input(source.read(row)[None]) for row in examples))
+        _, metric = _judged_by(model, task)
+        before = accuracy(model, _PLAIN)
+        after = accuracy(model, _SMALL)
         kept = bool(before - after < MOST_LOSS)
-        trials[model] = {"metric": key[2], "fp32": before, "int8": after, "kept": kept}
-        choice = "int8" if kept else "fp32"
-        say(f"{model}: validation {key[2]} is {before:.3f} in fp32 and {after:.3f} in int8, so {choice} is kept.")
-        small.replace(plain) if kept else small.unlink()
+        if np.isnan(before):
+            trials[model] = {"metric": metric, "fp32": None, "int8": None, "kept": kept}
+            say(f"{model}: validation has no {metric} to judge int8 by, so fp32 is kept.")
+        else:
+            trials[model] = {"metric": metric, "fp32": before, "int8": after, "kept": kept}
+            choice = "int8" if kept else "fp32"
+            say(f"{model}: validation {metric} is {before:.3f} in fp32 and {after:.3f} in int8, so {choice} is kept.")
+        if kept:
+            small.replace(plain)
+        else:
+            small.unlink()
 
-    evidence = Evidence.gather(dataset, scored(description.models, ".onnx"))
-    evidence.save(folder / "validation.safetensors")
+    evidence = Evidence.gather(dataset, scored(description.models, _PLAIN), task)
+    evidence.save(folder / EVIDENCE_FILE)
     return OperatingPoints.fit(evidence, task, description.config.threshold), trials
+
+
+def _judged_by(model: str, task: Task) -> tuple[str, str]:
+    """The level and the metric."""
+    if ROLES[model].finds_boxes:
+        return "box", "ap50"
+    return "image", "auroc" if task.has_any else "macro_auroc"
+
+
+def _quantize(plain: Path, small: Path, feed: _Feed) -> None:
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    with borrowed_process("root"):  # its advice goes to the root logger
+        quantize_static(
+            plain,
+            small,
+            feed,
+            nodes_to_quantize=_convolutional(plain),  # box arithmetic stays in floats
+            per_channel=True,
+            activation_type=QuantType.QUInt8,
+            reduce_range=True,  # 7-bit weights cannot overflow on a CPU without VNNI, whoever runs the graph
+        )
 
 
 def _convolutional(path: Path) -> list[str]:

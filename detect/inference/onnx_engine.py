@@ -1,5 +1,6 @@
 """Running an export with onnxruntime, without importing torch."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,8 +12,17 @@ from data_tools.parallel import cores
 from data_tools.pixels.preprocessing import to_unit
 from detect.extras import require_extra
 from detect.inference.scoring import Outputs
+from detect.models.specification import ROLES
+from detect.run import EXPORT_FILE as EXPORT_FILE
 
-EXPORT_FILE = "model.json"
+_PIXELS_A_CORE = 2**20  # in a batch
+_MOST_IMAGES_A_CORE = 32
+_PIXELS_A_CALL = 2**17  # so that a call's feature maps stay in the core's cache
+_ERRORS_ONLY = 3  # onnxruntime's log level
+
+
+def graph_file(folder: Path, model: str, suffix: str = ".onnx") -> Path:
+    return folder / f"{model}{suffix}"
 
 
 def to_onnx_input(pixels: np.ndarray) -> dict[str, np.ndarray]:
@@ -27,10 +37,15 @@ class OnnxEngine:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        options.intra_op_num_threads = 1
+        options.log_severity_level = _ERRORS_ONLY
+        # Without VNNI, the usual int8 instructions overflow, and scores would depend on the CPU.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         try:
             self._sessions = {
-                model: onnxruntime.InferenceSession(folder / (model + suffix), options, ["CPUExecutionProvider"])
+                model: onnxruntime.InferenceSession(
+                    graph_file(folder, model, suffix), options, ["CPUExecutionProvider"]
+                )
                 for model in models
             }
         except Exception as error:  # its exceptions share no base class
@@ -38,16 +53,17 @@ class OnnxEngine:
         self._pool = ThreadPoolExecutor(cores())
 
     def batch_size(self, canvas: tuple[int, int]) -> int:
-        return cores() * max(1, min(32, 2**20 // (canvas[0] * canvas[1])))
+        return cores() * max(1, min(_MOST_IMAGES_A_CORE, _PIXELS_A_CORE // math.prod(canvas)))
 
     def __call__(self, pixels: np.ndarray) -> Outputs:
-        def run(part: np.ndarray) -> Outputs:
+        def run(part: np.ndarray) -> dict[str, list[np.ndarray]]:
             feed = to_onnx_input(part)
             return {model: session.run(None, feed) for model, session in self._sessions.items()}
 
-        size = max(1, min(2**17 // (pixels.shape[1] * pixels.shape[2]), len(pixels) // cores()))
+        size = max(1, min(_PIXELS_A_CALL // math.prod(pixels.shape[1:3]), len(pixels) // cores()))
         parts = list(self._pool.map(run, (pixels[start : start + size] for start in range(0, len(pixels), size))))
-        return {
-            model: [np.concatenate(arrays) for arrays in zip(*(part[model] for part in parts), strict=True)]
-            for model in self._sessions
-        }
+        outputs: Outputs = {}
+        for model in self._sessions:
+            fields = zip(*(part[model] for part in parts), strict=True)
+            outputs[model] = ROLES[model].output._make(np.concatenate(arrays) for arrays in fields)
+        return outputs

@@ -1,6 +1,6 @@
 """From a network's outputs to scores and boxes in original pixels: one path for training, compare and predict."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,10 +16,12 @@ from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.tables import CORNERS
 from data_tools.task import ANY, Task, column
 from detect.evaluation.tables import Predictions
+from detect.models.outputs import Classification, Detections
 
 LOWEST_SCORE = 0.02  # weaker boxes are dropped, except each class's best, which is the image's score
+_CORNER_DECIMALS = 2
 
-Outputs = dict[str, list[np.ndarray]]  # for each model, the arrays of detect/models/structures.py
+Outputs = dict[str, Detections[np.ndarray] | Classification[np.ndarray]]  # by the model's name
 
 
 class Engine(Protocol):
@@ -31,53 +33,82 @@ class Engine(Protocol):
 
 
 @dataclass(frozen=True)
+class Found:
+    """One image's boxes, best first."""
+
+    corners: np.ndarray  # `[N, 4]`, in original pixels
+    scores: np.ndarray
+    classes: np.ndarray  # places in Task.findings
+
+    def where(self, kept: np.ndarray) -> "Found":
+        return Found(self.corners[kept], self.scores[kept], self.classes[kept])
+
+
+@dataclass(frozen=True)
 class Scored:
     """A batch's results."""
 
     scores: dict[str, np.ndarray]  # the `_score` columns
-    rows: list[np.ndarray]  # for each image `[N, 6]`: the corners, the score and the class number; best first
+    found: list[Found]  # for each image, from the detector
     heat: np.ndarray | None  # `[B, h, w]`, from the classifier
 
     def boxes(self, number: int, task: Task, threshold: float) -> list[Box]:
         """Those of one image that reach the threshold."""
-        rows = self.rows[number].tolist()
-        return [Box(task.findings[int(kind)], *box) for *box, kind in rows if box[4] >= threshold]
+        found = self.found[number]
+        rows = zip(found.classes.tolist(), found.corners.tolist(), found.scores.tolist(), strict=True)
+        return [
+            Box(task.findings[kind], x1, y1, x2, y2, score)
+            for kind, (x1, y1, x2, y2), score in rows
+            if score >= threshold
+        ]
 
 
 def interpret(outputs: Outputs, placements: Sequence[Placement], task: Task) -> Scored:
-    scores, found = {}, []
-    if "detector" in outputs:
-        best = np.zeros((len(placements), len(task.findings)))
-        for number, (boxes, values, classes) in enumerate(zip(*outputs["detector"], strict=True)):
-            corners = placements[number].to_original(boxes).round(2)
-            # A box on the padding around the image is on nothing.
-            real = (values > 0) & (corners[:, 2:] > corners[:, :2]).all(1)
-            rows = np.column_stack([corners, values.astype(float).round(9), classes])[real]
-            np.maximum.at(best[number], classes[real], rows[:, 4])
-            found.append(rows[rows[:, 4] >= np.minimum(LOWEST_SCORE, best[number, classes[real]])])
-        for target in task.targets:
-            scores[column("detector", "score", target)] = (
-                best.max(1) if target == ANY else best[:, task.findings.index(target)]
-            )
-    if "classifier" in outputs:
-        for target, values in zip(task.targets, outputs["classifier"][0].T, strict=True):
-            scores[column("classifier", "score", target)] = values.astype(float).round(12)
-    return Scored(scores, found, outputs["classifier"][1] if "classifier" in outputs else None)
+    """Scores are never rounded, which would tie them."""
+    scores: dict[str, np.ndarray] = {}
+    found: list[Found] = []
+    heat = None
+    for model, output in outputs.items():
+        if isinstance(output, Detections):
+            found, values = _from_boxes(output, placements, task)
+        else:
+            heat = output.heat
+            values = list(output.scores.T)
+        scores |= {column(model, "score", target): value for target, value in zip(task.targets, values, strict=True)}
+    return Scored(scores, found, heat)
 
 
-def box_table(ids: Sequence[str], boxes: Sequence[np.ndarray], task: Task) -> pd.DataFrame:
-    rows = np.concatenate([np.empty((0, 6)), *boxes])
-    table = pd.DataFrame(rows[:, :5], columns=[*CORNERS, "score"])
-    table.insert(0, "class", np.array(task.findings, object)[rows[:, 5].astype(int)])
-    table.insert(0, "image_id", np.array(ids[: len(boxes)], object).repeat([len(part) for part in boxes]))
-    return table
+def _from_boxes(
+    output: Detections[np.ndarray], placements: Sequence[Placement], task: Task
+) -> tuple[list[Found], list[np.ndarray]]:
+    """Each image's boxes, and for each target the highest box score of each image."""
+    best = np.zeros((len(placements), len(task.findings)))
+    kept = []
+    for number, placement in enumerate(placements):
+        corners = placement.to_original(output.boxes[number]).round(_CORNER_DECIMALS)
+        found = Found(corners, output.scores[number].astype(float), output.classes[number])
+        has_area = (corners[:, 2:] > corners[:, :2]).all(1)  # a box on the padding around the image has none
+        found = found.where(has_area & (found.scores > 0))
+        np.maximum.at(best[number], found.classes, found.scores)
+        kept.append(found.where(found.scores >= np.minimum(LOWEST_SCORE, best[number, found.classes])))
+    return kept, [best.max(1) if target == ANY else best[:, task.findings.index(target)] for target in task.targets]
+
+
+def box_table(ids: Sequence[str], found: Sequence[Found], task: Task) -> pd.DataFrame:
+    """`found` is empty where there is no detector."""
+    table = pd.DataFrame(np.concatenate([np.empty((0, 4)), *(part.corners for part in found)]), columns=CORNERS)
+    classes = np.concatenate([np.empty(0, int), *(part.classes for part in found)])
+    table.insert(0, "class", np.array(task.findings, object)[classes])
+    table.insert(0, "image_id", np.array(ids[: len(found)], object).repeat([len(part.scores) for part in found]))
+    return table.assign(score=np.concatenate([np.empty(0), *(part.scores for part in found)]))
 
 
 class CachedImages:
     """Rows of a dataset as a model's input, with their neighbouring slices if it takes them."""
 
     def __init__(self, dataset: Dataset, preprocessing: Preprocessing, slices: int, rows: np.ndarray) -> None:
-        self.dataset, self.preprocessing = dataset, preprocessing
+        self.dataset = dataset
+        self.preprocessing = preprocessing
         self._context = dataset.neighbours if slices == 3 else np.arange(len(dataset.images))[:, None]
         self._cache = open_cache(dataset, preprocessing, self._context[rows].ravel())
         self._turns = dataset.images["turn"].to_numpy()
@@ -94,18 +125,16 @@ def score_rows(
     engine: Engine, source: CachedImages, rows: np.ndarray, task: Task | None = None, label: str = ""
 ) -> Predictions:
     """Raw scores and boxes. `task` is the run's, where the dataset is another's; a `label` shows a progress bar."""
-    task, size = task or source.dataset.task, engine.batch_size(source.preprocessing.canvas)
-    starts: Iterable[int] = range(0, len(rows), size)
+    task = task or source.dataset.task
+    size = engine.batch_size(source.preprocessing.canvas)
+    starts = range(0, len(rows), size)
     batches = []
-    for start in track(starts, label, -(-len(rows) // size)) if label else starts:
+    for start in track(starts, label, len(starts)) if label else starts:
         batch = rows[start : start + size].tolist()
         outputs = engine(np.stack([source.read(row) for row in batch]))
         batches.append(interpret(outputs, [source.placement(row) for row in batch], task))
     ids = source.dataset.images["image_id"].iloc[rows].tolist()
-    scores = (
-        {name: np.concatenate([batch.scores[name] for batch in batches]) for name in batches[0].scores}
-        if batches
-        else {}
-    )
-    boxes = [part for batch in batches for part in batch.rows]
-    return Predictions(pd.DataFrame({"image_id": ids, **scores}), box_table(ids, boxes, task))
+    names = batches[0].scores if batches else {}
+    scores = {name: np.concatenate([batch.scores[name] for batch in batches]) for name in names}
+    found = [part for batch in batches for part in batch.found]
+    return Predictions(pd.DataFrame({"image_id": ids, **scores}), box_table(ids, found, task))

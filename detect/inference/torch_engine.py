@@ -1,5 +1,6 @@
 """Running networks with torch."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,10 +14,14 @@ from detect.models.factory import load_trained
 from detect.models.layers import to_input
 from detect.run import Run
 
+_PIXELS_A_BATCH = {"cuda": 2**23, "cpu": 2**20}  # a CPU is fastest while a batch stays in its cache
+_MOST_IMAGES = 64
+
 
 class TorchEngine:
     def __init__(self, networks: Mapping[str, nn.Module], precision: str) -> None:
-        self.networks, self.precision = networks, precision
+        self.networks = networks
+        self.precision = precision
         self.device = next(next(iter(networks.values())).parameters()).device
 
     @classmethod
@@ -40,8 +45,7 @@ class TorchEngine:
         return cls(networks, precision)
 
     def batch_size(self, canvas: tuple[int, int]) -> int:
-        """A CPU is fastest while a batch stays in its cache."""
-        return max(1, min(64, (2**23 if self.device.type == "cuda" else 2**20) // (canvas[0] * canvas[1])))
+        return max(1, min(_MOST_IMAGES, _PIXELS_A_BATCH[self.device.type] // math.prod(canvas)))
 
     def __call__(self, pixels: np.ndarray) -> Outputs:
         with (
@@ -50,21 +54,26 @@ class TorchEngine:
             autocast(self.device.type, self.precision),
         ):
             images = to_input(torch.from_numpy(pixels).to(self.device))
-            return {name: [part.cpu().numpy() for part in net(images)] for name, net in self.networks.items()}
+            found = {name: network(images) for name, network in self.networks.items()}
+            return {name: output._make(part.cpu().numpy() for part in output) for name, output in found.items()}
 
 
 def _fold_batch_norms(network: nn.Module) -> None:
     """Merge each batch norm into the convolution before it, in the blocks known to run them in that order."""
     for block in list(network.modules()):
-        if isinstance(block, nn.Sequential):
-            pairs = [(str(number), str(number + 1)) for number in range(len(block) - 1)]
-        else:
-            is_resnet = (
-                type(block).__module__ == "timm.models.resnet" or hasattr(block, "layer1") and hasattr(block, "maxpool")
-            )
-            pairs = [(f"conv{number}", f"bn{number}") for number in (1, 2, 3)] if is_resnet else []
-        for first, second in pairs:
-            convolution, norm = getattr(block, first, None), getattr(block, second, None)
+        for first, second in _consecutive_layers(block):
+            convolution = getattr(block, first, None)
+            norm = getattr(block, second, None)
             if type(convolution) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                 setattr(block, first, fuse_conv_bn_eval(convolution, norm))
                 setattr(block, second, nn.Identity())
+
+
+def _consecutive_layers(block: nn.Module) -> list[tuple[str, str]]:
+    if isinstance(block, nn.Sequential):
+        return [(str(number), str(number + 1)) for number in range(len(block) - 1)]
+    is_resnet_block = type(block).__module__ == "timm.models.resnet"
+    is_resnet_stem = hasattr(block, "layer1") and hasattr(block, "maxpool")
+    if is_resnet_block or is_resnet_stem:
+        return [(f"conv{number}", f"bn{number}") for number in (1, 2, 3)]
+    return []

@@ -1,1 +1,1 @@
-"""The networks. Each takes `[B, C, H, W]` floats in [0, 1], and has `forward` and `losses`."""
+"""The networks. registry.py lists each kind's specification, which is all that the rest of detect knows of it."""

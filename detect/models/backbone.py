@@ -1,18 +1,19 @@
-"""A timm network as a list of feature maps."""
+"""A timm network as a list of feature maps, for inputs of any size."""
 
-from pathlib import Path
+import math
+from contextlib import suppress
 from typing import Any
 
 import timm
-from huggingface_hub import try_to_load_from_cache
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from data_tools.errors import UserError
+from detect.models.pretrained import NO_WEIGHTS_ADVICE, marked_source, refuse_unfilled, source_of
 
-NO_WEIGHTS_ADVICE = (
-    "Download them on another machine and give the file with --set weights=FILE, "
-    "or train from scratch with --set weights=none."
-)
+# How timm frees its ViTs, and its Swins, from the size that they were trained at.
+_FREEING_OPTIONS = ("dynamic_img_size", True), ("strict_img_size", False)
 
 
 class Backbone(nn.Module):
@@ -20,30 +21,54 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, channels: int, weights: str, stride: int) -> None:
         super().__init__()
-        self.body: Any = _create(name, channels, weights)
+        body, self.tile = _load(name, channels, weights)
+        self.body: Any = body
         info: Any = self.body.feature_info
-        # The last map of each stride; a transformer has only one stride.
+        # The last map of each stride; a ViT has only one stride.
         last = {reduction: level for level, reduction in enumerate(info.reduction())}
-        self.levels = [level for reduction, level in last.items() if reduction >= min(stride, max(last))]
+        finest = min(stride, max(last))
+        self.levels = [level for reduction, level in last.items() if reduction >= finest]
         self.channels: list[int] = [info.channels()[level] for level in self.levels]
         self.channels_last = str(getattr(self.body, "output_fmt", "")).endswith("NHWC")
+        self.patch = max(last) if _native_size(name) else 1  # a transformer takes only whole patches
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        # Stretched and not padded, so that the maps cover exactly the image.
+        size = [math.ceil(side / self.patch) * self.patch for side in images.shape[2:]]
+        if size != list(images.shape[2:]):
+            images = functional.interpolate(images, size, mode="bilinear")
+        return self._tiled_maps(images, *self.tile) if self.tile else self._maps(images)
+
+    def _maps(self, images: Tensor) -> list[Tensor]:
         maps = self.body(images)
         return [maps[level].permute(0, 3, 1, 2) if self.channels_last else maps[level] for level in self.levels]
 
+    def _tiled_maps(self, images: Tensor, tile_height: int, tile_width: int) -> list[Tensor]:
+        """For a network that takes one size only: the image is cut into tiles of it, and their maps are joined."""
+        height, width = images.shape[2:]
+        padded = functional.pad(images, (0, -width % tile_width, 0, -height % tile_height))
+        rows = padded.shape[2] // tile_height
+        columns = padded.shape[3] // tile_width
+        grid = padded.unflatten(3, (columns, tile_width)).unflatten(2, (rows, tile_height))
+        joined = []
+        for tiles in self._maps(grid.permute(0, 2, 4, 1, 3, 5).flatten(0, 2)):
+            whole = tiles.unflatten(0, (-1, rows, columns)).permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3)
+            used_rows = math.ceil(height * tiles.shape[2] / tile_height)
+            used_columns = math.ceil(width * tiles.shape[3] / tile_width)
+            joined.append(whole[:, :, :used_rows, :used_columns])
+        return joined
 
-def _create(name: str, channels: int, weights: str) -> nn.Module:
+
+def _load(name: str, channels: int, weights: str) -> tuple[nn.Module, tuple[int, int] | None]:
+    """The network, and its one input size if it takes no other."""
     if ":" in name or not timm.is_model(name):
         raise UserError(f"--backbone {name}: timm has no such model. Try resnet18, resnet50 or convnext_tiny.")
     try:
-        return timm.create_model(
-            name,
-            pretrained=weights != "none",
-            pretrained_cfg_overlay=_local_file(name, weights),
-            features_only=True,
-            in_chans=channels,
-        )
+        if marked := marked_source(weights):
+            with torch.random.fork_rng(devices=[]):
+                trial, _ = _create(name, channels, marked)
+            refuse_unfilled(trial, name, weights)
+        return _create(name, channels, source_of(name, weights))
     except UserError:
         raise
     except Exception as error:  # the hub client, timm and torch each have their own
@@ -53,14 +78,29 @@ def _create(name: str, channels: int, weights: str) -> nn.Module:
         raise UserError(f"The weights of {name} could not be loaded ({reason}). {NO_WEIGHTS_ADVICE}") from error
 
 
-def _local_file(name: str, weights: str) -> dict[str, str] | None:
-    """Weights that are on disk are loaded without asking the hub whether there are newer ones."""
-    if weights == "none":
-        return None
-    if weights != "pretrained":
-        if not Path(weights).is_file():
-            raise UserError(f"weights={weights}: no such file. Give a file, 'pretrained' or 'none'.")
-        return {"file": weights}
+def _create(name: str, channels: int, source: dict[str, Any] | None) -> tuple[nn.Module, tuple[int, int] | None]:
+    def create(**options: Any) -> nn.Module:
+        return timm.create_model(
+            name,
+            pretrained=source is not None,
+            pretrained_cfg_overlay=source,
+            features_only=True,
+            in_chans=channels,
+            **options,
+        )
+
+    native = _native_size(name)
+    if native:
+        for option, value in _FREEING_OPTIONS:
+            with suppress(TypeError):  # this family has no such option
+                return create(**{option: value}), None
+    return create(), native
+
+
+def _native_size(name: str) -> tuple[int, int] | None:
+    """The height and width that a network is bound to by default."""
     known = timm.get_pretrained_cfg(name)
-    cached = known and known.hf_hub_id and try_to_load_from_cache(known.hf_hub_id, "model.safetensors")
-    return {"file": cached} if isinstance(cached, str) else None
+    if known is None or not known.fixed_input_size:
+        return None
+    _, height, width = known.input_size
+    return height, width

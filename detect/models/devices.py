@@ -11,16 +11,20 @@ from data_tools.errors import UserError
 from data_tools.parallel import cores
 from detect.machine import Machine
 
+_AMPERE = 8  # the first compute capability with bf16
+
 
 def probe(device: str | None = None) -> Machine:
     if device == "cuda" and not torch.cuda.is_available():
         raise UserError("device=cuda, but torch sees no GPU. Leave the setting out to use the CPU.")
     if device != "cpu" and torch.cuda.is_available():
         card = torch.cuda.get_device_properties(torch.cuda.current_device())
-        return Machine("cuda", card.name, cores(), card.major >= 8, card.total_memory / 2**30)
+        bf16 = card.major >= _AMPERE
+        return Machine(device="cuda", name=card.name, cores=cores(), bf16=bf16, gpu_memory=card.total_memory / 2**30)
     # Without these instructions bf16 is emulated, and slower than fp32.
     bf16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    return Machine("cpu", f"{cores()} CPU cores ({platform.machine()})", cores(), bf16, 0)
+    name = f"{cores()} CPU cores ({platform.machine()})"
+    return Machine(device="cpu", name=name, cores=cores(), bf16=bf16, gpu_memory=0)
 
 
 def autocast(device: str, precision: str) -> AbstractContextManager[Any]:

@@ -1,30 +1,36 @@
-"""Several folds, and mirrored views, as one model."""
+"""Several folds, and test-time augmentation by mirroring, as one model."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from detect.models.faster_rcnn.selection import fuse
 from detect.models.layers import full_precision
-from detect.models.structures import Classification, Detections
+from detect.models.outputs import Classification, Detections
 
 
 class Ensemble(nn.Module):
-    def __init__(self, members: Sequence[nn.Module], mirror: bool) -> None:
+    def __init__(self, members: Sequence[nn.Module], mirror: bool, exclusive_boxes: bool) -> None:
         super().__init__()
-        self.members, self.mirror = nn.ModuleList(members), mirror
+        self.members = nn.ModuleList(members)
+        self.mirror = mirror
+        self.exclusive_boxes = exclusive_boxes
 
-    def forward(self, images: Tensor) -> Detections | Classification:
-        views = [member(images) for member in self.members]
+    def forward(self, images: Tensor) -> Detections[Tensor] | Classification[Tensor]:
+        views: list[Any] = [member(images) for member in self.members]
         if self.mirror:
             views += [_mirrored(member(images.flip(3)), images.shape[3]) for member in self.members]
         if len(views) == 1:
             return views[0]
         with full_precision(images):
             if isinstance(views[0], Detections):
-                return fuse(views)
-            return Classification(*(torch.stack(parts).mean(0) for parts in zip(*views, strict=True)))
+                return fuse(views, self.exclusive_boxes)
+            return Classification(
+                scores=torch.stack([view.scores for view in views]).mean(0),
+                heat=torch.stack([view.heat for view in views]).mean(0),
+            )
 
 
 def _mirrored(found: Detections | Classification, width: int) -> Detections | Classification:

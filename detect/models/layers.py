@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from detect.models.specification import Blueprint
+
 
 def full_precision(like: Tensor) -> AbstractContextManager[Any]:
     """For last layers and box arithmetic: bf16 would tie scores, and move boxes by pixels."""
@@ -31,13 +33,13 @@ class Normalize(nn.Module):
         self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1), persistent=False)
 
+    @classmethod
+    def of(cls, blueprint: Blueprint) -> "Normalize":
+        return cls(blueprint.mean, blueprint.std, blueprint.centre_each_image)
+
     def forward(self, images: Tensor) -> Tensor:
-        return (images - (images.mean((2, 3), keepdim=True) if self.each_image else self.mean)) / self.std
-
-
-def exact_sigmoid(logits: Tensor) -> Tensor:
-    """Written out, because onnxruntime's sigmoid rounds small scores to 0, and calibration reads their logit."""
-    return 1 / (1 + (-logits).exp())
+        mean = images.mean((2, 3), keepdim=True) if self.each_image else self.mean
+        return (images - mean) / self.std
 
 
 def pool(maps: Tensor) -> Tensor:

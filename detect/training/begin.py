@@ -1,4 +1,4 @@
-"""Beginning a run: the checks, the plan and run.json."""
+"""Beginning a run: the checks, the plan and the description. Nothing is written to the run's folder here."""
 
 import platform
 from importlib.metadata import PackageNotFoundError, version
@@ -9,142 +9,123 @@ import torch
 
 from data_tools.console import say, show_table
 from data_tools.dataset.folder import Dataset
-from data_tools.dataset.splits import draw, split_problems
-from data_tools.errors import UserError
-from data_tools.files import pointer, refuse_overwrite, remove
+from data_tools.errors import UserError, some
 from data_tools.pixels.preprocessing import Preprocessing, to_unit
-from detect.config import SMALL_NETWORKS, Config, ModelName
+from detect.config import Config, ModelName, Plan
 from detect.inference.scoring import CachedImages
 from detect.machine import Machine
 from detect.models.factory import build
-from detect.run import Description, Run
-from detect.training.plan import make_plan
+from detect.models.pretrained import IMAGENET_STATISTICS, input_statistics
+from detect.models.registry import classifier_named, detector_named
+from detect.run import Description, places
+from detect.training.parts import assign_folds, taught_rows, taught_task
+from detect.training.plan import DETECTOR_SETTINGS, make_plan
 
-_FILES = ["run.json", "config.yaml", "history.csv", "validation.safetensors", "seen.txt", "folds.txt"]
-_WEIGHTS = [
-    f"{model}{fold}.{kind}"
-    for model in ("detector", "classifier")
-    for fold in ("", "-fold[0-9]*")
-    for kind in ("safetensors", "checkpoint")
-]
-_IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-_DETECTOR_ONLY = ("crop", "hard_negatives", "stride", "anchors", "proposals", "width")
-
-
-def _models(dataset: Dataset, config: Config) -> list[ModelName]:
-    if not dataset.task.has_boxes or config.backbone in SMALL_NETWORKS:
-        why = f"{config.backbone} is no detector backbone" if dataset.task.has_boxes else f"{dataset.path} has no boxes"
-        if config.only == "detector":
-            raise UserError(f"{why}, so no detector can be trained. Leave out --only detector.")
-        say(f"{why}: training the classifier alone.")
-        return ["classifier"]
-    return [config.only] if config.only else ["detector", "classifier"]
+_STATISTICS_IMAGES = 2000  # enough for a mean and a deviation
+_LEAST_VARIANCE = 1e-6  # a blank channel has none
+_GREY_DECIMALS = 3  # as the statistics of each colour have
+_PACKAGES = (
+    "detect-findings", "torch", "torchvision", "timm", "pytorch-lightning", "albumentations", "pycocotools",
+    "scikit-learn",
+)  # fmt: skip
 
 
-def assign_folds(dataset: Dataset, config: Config) -> np.ndarray | None:
-    """Each row's fold, if there are folds. Refuses data that leaves a split or fold without what it needs."""
-    images = dataset.images
-    if not images["status"].isin(["boxed", "positive"]).any():
-        raise UserError(
-            f"No image of {dataset.path} is known to show a finding. If only patients are labelled and every "
-            "image of an ill patient shows it, run `detect prepare` with --set inherit_labels=true."
-        )
-    if dataset.task.has_any and not dataset.task.has_boxes and not (images["status"] == "negative").any():
-        raise UserError(f"{dataset.path} has no negative image to learn from. See --unlabelled of `detect prepare`.")
-    if not config.folds:
-        if problems := split_problems(images, ["train", "val"]):
-            raise UserError(f"{dataset.path}: {problems[0]}")
-        return None
-    rows, fold = dataset.rows("train", "val"), np.full(len(images), -1)
-    fold[rows] = draw(images.iloc[rows], [1] * config.folds, config.split_seed)
-    for states in (["boxed"], ["boxed", "positive"], ["negative"]):
-        having = images["status"].isin(states).to_numpy() & (fold >= 0)
-        if having.any() and len(np.unique(fold[having])) < config.folds:
-            raise UserError(
-                f"--folds {config.folds} needs at least that many patients with a {' or '.join(states)} image "
-                f"outside the test split, one in each fold. There are {images['cluster'][having].nunique()}."
-            )
-    return fold
-
-
-def begin(dataset: Dataset, out: Path, config: Config, machine: Machine, overwrite: bool) -> Run:
-    """Check all that can be checked, and only then replace what the folder holds."""
-    earlier = [path.name for pattern in _WEIGHTS for path in out.glob(pattern)]
-    if not overwrite and (earlier or not (out / "run.json").exists()):  # a run that saved nothing holds no result
-        refuse_overwrite(out, earlier + _FILES, ", or --resume to go on")
-    models = _models(dataset, config)
+def describe(dataset: Dataset, out: Path, config: Config, weights: str, machine: Machine) -> Description:
+    """Check all that can be checked, and print the plan. `weights` is the setting as the user gave it."""
+    classifier = classifier_named(config.backbone)
+    models = _models(dataset, config, classifier.takes_backbone)
     assign_folds(dataset, config)
-    plan = make_plan(dataset, config, machine)
-    shown = [name for name in plan.reasons if "detector" in models or name not in _DETECTOR_ONLY]
-    show_table(
-        f"Plan for {machine.name}", ["setting", "value", "why"], [(n, getattr(plan, n), plan.reasons[n]) for n in shown]
-    )
+    rows = taught_rows(dataset, config)
+    task = taught_task(dataset.task, dataset.images.iloc[rows])
+    if dropped := [name for name in dataset.task.findings if name not in task.findings]:
+        say(f"No training image shows {some(dropped, 20)}, so the run will not predict that.")
+    plan = make_plan(dataset, config, machine, detector_named(config.architecture), classifier)
+    shown = [name for name in plan.reasons if "detector" in models or name not in DETECTOR_SETTINGS]
+    choices = [(name, getattr(plan, name), plan.reasons[name]) for name in shown]
+    show_table(f"Plan for {machine.name}", ["setting", "value", "why"], choices)
 
-    seen = dataset.images.iloc[dataset.rows("train", "val")]
-    taught = seen if config.folds else seen[seen["split"] == "train"]
+    pretrained = classifier.takes_backbone and config.weights != "none"
     preprocessing = Preprocessing.choose(config, dataset.images, plan.size)
-    mean, std = _statistics(dataset, preprocessing, config, plan.slices, taught.index.to_numpy())
+    if config.normalize == "dataset":
+        mean, std = _measured_statistics(dataset, preprocessing, plan.slices, rows)
+    else:
+        mean, std = _known_statistics(preprocessing, config, plan, pretrained)
     description = Description(
-        task=dataset.task,
+        task=task,
         preprocessing=preprocessing,
         config=config,
         plan=plan,
         models=models,
+        pretrained=pretrained,
         mean=mean,
         std=std,
-        dataset=pointer(dataset.path, out),
+        way_to_dataset=places.way(out, dataset.path),
         fingerprint=dataset.fingerprint,
-        saw=taught["status"].value_counts().to_dict(),
+        saw=dataset.images["status"].iloc[rows].value_counts().to_dict(),
         versions=_versions() | {"machine": machine.name},
     )
-    _try_out(description)
-    for name in _FILES + earlier:
-        remove(out / name)
-    run = Run(out, description)
-    run.save()
-    return run
+    _try_out(description, places.located_weights(weights))
+    return description
 
 
-def _try_out(description: Description) -> None:
-    """Missing weights or an unfit backbone should show before a cache is filled or a run replaced."""
-    network = build(description.models[0], description, description.config.weights).eval()
-    try:
-        with torch.no_grad():
-            network(torch.zeros(1, description.channels, *description.plan.size[::-1]))
-    except (AssertionError, RuntimeError) as error:
-        raise UserError(f"--backbone {description.plan.backbone} does not take this input: {error}") from error
+def _models(dataset: Dataset, config: Config, has_backbone: bool) -> list[ModelName]:
+    if dataset.task.has_boxes and has_backbone:
+        return [config.only] if config.only else ["detector", "classifier"]
+    why = f"{config.backbone} is no detector backbone" if dataset.task.has_boxes else f"{dataset.path} has no boxes"
+    if config.only == "detector":
+        raise UserError(f"{why}, so no detector can be trained. Leave out --only detector.")
+    say(f"{why}: training the classifier alone.")
+    return ["classifier"]
 
 
-def _statistics(
-    dataset: Dataset, preprocessing: Preprocessing, config: Config, slices: int, rows: np.ndarray
+def _try_out(description: Description, weights: str) -> None:
+    """Missing weights or an unfit backbone should show before a cache is filled."""
+    plan = description.plan
+    if not description.pretrained and weights not in ("none", "pretrained"):
+        raise UserError(f"{plan.backbone} takes no pretrained weights. Leave out weights={weights}.")
+    network = build(description.models[0], description, weights).eval()
+    width, height = plan.size
+    shapes = [(height, width)]
+    if plan.crop and "detector" in description.models:
+        shapes.append((min(plan.crop, height), min(plan.crop, width)))
+    for shape in shapes:
+        try:
+            with torch.no_grad():
+                network(torch.zeros(1, description.channels, *shape))
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise UserError(
+                f"--backbone {plan.backbone} does not take {shape[1]}×{shape[0]} px ({error}). Choose another."
+            ) from error
+
+
+def _known_statistics(
+    preprocessing: Preprocessing, config: Config, plan: Plan, pretrained: bool
 ) -> tuple[list[float], list[float]]:
     """What is taken from each input channel, and what it is then divided by."""
-    channels = preprocessing.channels * slices
+    channels = preprocessing.channels * plan.slices
     if config.normalize == "none":
         return [0] * channels, [1] * channels
-    if config.normalize != "dataset":
-        if preprocessing.colour == "rgb":
-            return _IMAGENET[0] * slices, _IMAGENET[1] * slices
-        return [0.449] * channels, [0.226] * channels  # the means of ImageNet's three
-    rows = np.random.default_rng(0).permutation(rows)[:2000]
+    own = pretrained and config.normalize != "imagenet"
+    mean, std = input_statistics(plan.backbone) if own else IMAGENET_STATISTICS
+    if preprocessing.colour == "rgb" and preprocessing.channels == len(mean):
+        return list(mean) * plan.slices, list(std) * plan.slices
+    grey_mean, grey_std = np.mean([mean, std], 1).round(_GREY_DECIMALS).tolist()
+    return [grey_mean] * channels, [grey_std] * channels
+
+
+def _measured_statistics(
+    dataset: Dataset, preprocessing: Preprocessing, slices: int, rows: np.ndarray
+) -> tuple[list[float], list[float]]:
+    rows = np.random.default_rng(0).permutation(rows)[:_STATISTICS_IMAGES]
     source = CachedImages(dataset, preprocessing, slices, rows)
     images = (to_unit(source.read(row)).astype(float) for row in rows)
     mean, square = np.mean([(image.mean((0, 1)), (image**2).mean((0, 1))) for image in images], 0)
-    return mean.tolist(), np.sqrt((square - mean**2).clip(1e-6)).tolist()
+    return mean.tolist(), np.sqrt((square - mean**2).clip(_LEAST_VARIANCE)).tolist()
 
 
 def _versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
-    for name in (
-        "detect-findings",
-        "torch",
-        "torchvision",
-        "timm",
-        "pytorch-lightning",
-        "albumentations",
-        "pycocotools",
-        "scikit-learn",
-    ):
+    for name in _PACKAGES:
         try:
             found[name] = version(name)
         except PackageNotFoundError:

@@ -1,17 +1,20 @@
 """One safetensors file with all that is needed to go on training."""
 
 import json
-import re
 from dataclasses import asdict
 from pathlib import Path
 
+import pandas as pd
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
+from safetensors.torch import save as serialize
 from torch import Tensor, nn
 
 from data_tools.errors import UserError
 from data_tools.files import atomic
+from data_tools.tables import write_table
+from detect.run import Run
 from detect.training.progress import Progress
 
 Weights = dict[str, Tensor]
@@ -22,12 +25,9 @@ def snapshot(network: nn.Module) -> Weights:
 
 
 def save(path: Path, tensors: Weights, progress: Progress) -> None:
-    try:
-        with atomic(path) as partial:
-            save_file(tensors, partial, {"progress": json.dumps(asdict(progress))})
-    except SafetensorError as error:  # its word for a full disk
-        code = re.search(r"os error (\d+)", str(error))
-        raise OSError(int(code[1]) if code else 0, str(error), str(path)) from error
+    """Written by Python, because the library's own files can be read by their owner alone, whatever the umask."""
+    with atomic(path) as partial:
+        partial.write_bytes(serialize(tensors, {"progress": json.dumps(asdict(progress))}))
 
 
 def read_progress(path: Path) -> Progress:
@@ -36,6 +36,22 @@ def read_progress(path: Path) -> Progress:
             return Progress(**json.loads(file.metadata()["progress"]))
     except SafetensorError as error:
         raise UserError(f"{path} is damaged ({error}). Delete it to train that model from the start.") from error
+
+
+def progress_of(run: Run, member: str) -> Progress:
+    saved = [path for path in (run.weights(member), run.checkpoint(member)) if path.exists()]
+    return read_progress(saved[0]) if saved else Progress()
+
+
+def write_history(run: Run) -> None:
+    """From the saved files, so that it never tells of a checkpoint that does not exist."""
+    rows = []
+    for model in run.description.models:
+        for fold, member in enumerate(run.description.members(model), 1):
+            names = {"model": model, "fold": fold} if run.description.config.folds else {"model": model}
+            rows += [names | row for row in progress_of(run, member).history]
+    run.claim(run.history_file)
+    write_table(run.history_file, pd.DataFrame(rows))
 
 
 def save_checkpoint(

@@ -1,152 +1,147 @@
 """Training one network of a run, from the start or from its checkpoint."""
 
-import logging
-import math
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
+from typing import Any
 
-import numpy as np
-import pandas as pd
 import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import LambdaCallback, ProgressBar
+from pytorch_lightning.loggers import Logger
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch.utils.data import DataLoader
 
-from data_tools.console import progress_bar, say
-from data_tools.tables import write_table
-from detect.inference.scoring import CachedImages
-from detect.machine import Machine
-from detect.models.factory import Network, build
-from detect.run import Run
-from detect.training.checkpoint import read_progress
-from detect.training.cluster import Cluster
-from detect.training.loading import Samples, collate, fully_boxed
-from detect.training.mining import mine
-from detect.training.module import Job, Training
+from data_tools.console import progress_bar
+from detect.models.factory import build
+from detect.models.network import Network
+from detect.run.places import located_weights
+from detect.training.callbacks.budget import Budget
+from detect.training.callbacks.metrics import LOG_EVERY, Losses, Validation
+from detect.training.callbacks.mining import Mining
+from detect.training.callbacks.saving import Checkpoints, EarlyStopping
+from detect.training.callbacks.seeds import Reseeding, seed_torch
+from detect.training.checkpoint import progress_of
+from detect.training.job import Job
+from detect.training.loading import Samples, collate
+from detect.training.module import Training
 from detect.training.progress import Progress
-from detect.training.sampling import Batches, epoch_size, make_pools
-from detect.training.validation import validate
+from detect.training.sampling import Batches, make_pools
+
+_MOST_WORKERS = 14  # enough to feed a GPU
+_CORES_A_WORKER = 8  # without a GPU: on a few cores, a loader process would only take time from the network
+_HOOKS_IN_A_STEP = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
 
 
-def checkpoint_of(run: Run, member: str) -> Path:
-    return run.path / f"{member}.checkpoint"
+@dataclass
+class Observers:
+    """The user's loggers and callbacks, which see each network in turn."""
+
+    loggers: Sequence[Logger] = ()
+    callbacks: Sequence[Callback] = ()
+    _first_states: list[dict[str, Any]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._first_states = [deepcopy(callback.state_dict()) for callback in self.callbacks]
+
+    def reset(self) -> None:
+        """Or the detector's best score, say, would stop the classifier early."""
+        for callback, state in zip(self.callbacks, self._first_states, strict=True):
+            if state:
+                callback.load_state_dict(deepcopy(state))
+
+    @property
+    def look_inside_steps(self) -> bool:
+        hooks = [(getattr(callback, name), name) for callback in self.callbacks for name in _HOOKS_IN_A_STEP]
+        return any(getattr(hook, "__func__", hook) is not getattr(Callback, name) for hook, name in hooks)
 
 
-def progress_of(run: Run, member: str) -> Progress:
-    saved = [path for path in (run.weights(member), checkpoint_of(run, member)) if path.exists()]
-    return read_progress(saved[0]) if saved else Progress()
-
-
-def write_history(run: Run) -> None:
-    """From the saved files, so that it never tells of a checkpoint that does not exist."""
-    rows = [
-        {"model": model, **({"fold": fold} if run.description.config.folds else {}), **row}
-        for model in run.description.models
-        for fold, member in enumerate(run.description.members(model), 1)
-        for row in progress_of(run, member).history
-    ]
-    write_table(run.path / "history.csv", pd.DataFrame(rows))
-
-
-def fit(
-    run: Run,
-    model: str,
-    member: str,
-    source: CachedImages,
-    train: np.ndarray,
-    val: np.ndarray,
-    machine: Machine,
-    cluster: Cluster,
-) -> None:
-    progress = cluster.first(partial(progress_of, run, member))
+def fit(job: Job, weights: str, observers: Observers) -> None:
+    """`weights` is the setting as the user gave it, since a run does not store a file's path."""
+    progress = job.cluster.first(partial(progress_of, job.run, job.member))
     if progress.finished:
         return
-    description, images = run.description, source.dataset.images
-    config, plan, gpu = description.config, description.plan, machine.device == "cuda"
-    torch.manual_seed(config.seed)
-    network: Network = build(model, description, "none" if progress.step else config.weights)
+    seed_torch(job.config.seed, job.machine.device)
+    network = build(job.model, job.run.description, "none" if progress.step else located_weights(weights))
     network.to(memory_format=torch.channels_last).train()
-    precision = plan.precision if machine.bf16 or config.precision else "fp32"
+    budget = Budget(job, progress)
+    module = Training(network, job, budget, graphed=_may_be_graphed(job) and not observers.look_inside_steps)
+    observers.reset()
+    with progress_bar() as bar:
+        task = bar.add_task(f"Training the {job.member}", total=1)
+        display = LambdaCallback(on_train_batch_end=lambda *_: bar.update(task, completed=budget.spent))
+        callbacks = _callbacks(job, network, budget, [display, *observers.callbacks])
+        try:
+            _trainer(job, callbacks, observers.loggers).fit(module, _loader(job, progress))
+        except (SIGTERMException, SystemExit) as error:  # left alone, SIGTERM would exit with status 0
+            raise KeyboardInterrupt from error
 
-    reference = model == "detector" and config.architecture == "torchvision"
-    train = train[fully_boxed(source.dataset)[train]] if reference else train
-    batch_size = plan.batch_size if model == "detector" else plan.whole_batch_size
-    steps = math.ceil(epoch_size(images.iloc[train], description.task, config) / (batch_size * cluster.size))
-    pools = make_pools(images.iloc[train], description.task, config, model == "detector")
-    negatives = train[images["status"].to_numpy()[train] == "negative"]
-    # On a few cores a loader process would only take time from the network.
-    spare = min(14, machine.cores * cluster.hosts // cluster.size - 1) if gpu else machine.cores // 8
-    workers = max(0, spare) if config.workers is None else config.workers
-    loader = DataLoader(
-        Samples(source, description, train, plan.crop if model == "detector" else 0),
-        batch_sampler=Batches(
-            pools,
-            steps,
-            batch_size,
-            config.seed,
-            progress,
-            frozenset(negatives.tolist()),
-            cluster.rank,
-            cluster.size,
-        ),
+
+def _may_be_graphed(job: Job) -> bool:
+    return job.machine.device == "cuda" and job.config.cuda_graph and job.cluster.size == 1 and job.kind.fixed_shapes
+
+
+def _callbacks(job: Job, network: Network, budget: Budget, others: list[Callback]) -> list[Callback]:
+    """In the order in which they run. Checkpoints come last, so that they know if any other has asked to stop."""
+    losses = Losses(job, budget)
+    validation = Validation(job, network, budget)
+    stopping = EarlyStopping(network, validation, budget.progress, job.plan.patience)
+    callbacks = [budget, Reseeding(job, budget.progress), losses, validation, stopping]
+    if job.plan.hard_negatives and job.kind.role.finds_boxes:
+        callbacks.append(Mining(job, network, budget))
+    return [*callbacks, *others, Checkpoints(job, budget, losses, stopping)]
+
+
+def _trainer(job: Job, callbacks: list[Callback], loggers: Sequence[Logger]) -> Trainer:
+    cluster = job.cluster
+    return Trainer(
+        accelerator=job.machine.device,
+        devices=cluster.size // cluster.hosts,
+        num_nodes=cluster.hosts,
+        strategy=DDPStrategy(find_unused_parameters=True) if cluster.size > 1 else "auto",
+        plugins=[cluster.environment],
+        use_distributed_sampler=False,  # Batches shares the images out itself
+        callbacks=callbacks,
+        logger=list(loggers) or False,
+        log_every_n_steps=LOG_EVERY,
+        max_epochs=1,
+        val_check_interval=1,  # Budget sets it anew after each step
+        check_val_every_n_epoch=None,
+        num_sanity_val_steps=0,
+        enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
+        enable_model_summary=False,
+    )
+
+
+def _loader(job: Job, progress: Progress) -> DataLoader:
+    description = job.run.description
+    images = job.source.dataset.images.iloc[job.train_rows]
+    batches = Batches(
+        make_pools(images, description.task, job.config, job.kind.role.finds_boxes),
+        steps_per_epoch=job.steps_per_epoch,
+        batch_size=job.batch_size,
+        seed=job.config.seed,
+        progress=progress,
+        negatives=frozenset(job.negative_rows.tolist()),
+        rank=job.cluster.rank,
+        world_size=job.cluster.size,
+    )
+    return DataLoader(
+        Samples(job.source, description, job.train_rows, job.crop),
+        batch_sampler=batches,
         collate_fn=collate,
-        num_workers=workers,
-        pin_memory=gpu,
+        num_workers=_workers(job),
+        pin_memory=job.machine.device == "cuda",
         generator=torch.Generator(),  # or starting it would draw from the network's random state
     )
 
-    def mine_negatives(images_seen: int) -> list[tuple[int, float, float]]:
-        # Looking costs a third of what training does, so this takes about a twentieth of the budget.
-        return mine(network, source, negatives, int(0.7 * images_seen * plan.window_share), cluster, precision)
 
-    def on_saved(saved: Progress) -> None:
-        write_history(run)
-        row = saved.history[-1]
-        figures = "  ".join(f"{name} {value:.3f}" for name, value in row.items() if name.startswith(("train", "val")))
-        say(f"{member}  epoch {row['epoch']}  {row['seconds']:.0f} s  {figures}{'  (best)' * row['best']}")
-
-    with progress_bar() as bar, _lightning():
-        task = bar.add_task(f"Training the {member}", total=1)
-        job = Job(
-            member,
-            description,
-            cluster,
-            steps,
-            batch_size,
-            plan.window_share if model == "detector" else 1,
-            precision,
-            gpu and config.cuda_graph and cluster.size == 1 and not reference,
-            checkpoint_of(run, member),
-            partial(validate, model, network, source, description, val, cluster, precision),
-            mine_negatives if plan.hard_negatives and model == "detector" else None,
-            lambda spent: bar.update(task, completed=spent),
-            on_saved,
-        )
-        trainer = Trainer(
-            accelerator=machine.device,
-            devices=cluster.size // cluster.hosts,
-            num_nodes=cluster.hosts,
-            strategy=DDPStrategy(find_unused_parameters=True) if cluster.size > 1 else "auto",
-            plugins=[cluster.environment],
-            max_epochs=1,
-            barebones=True,
-            use_distributed_sampler=False,
-        )
-        trainer.fit(Training(network, job, progress), loader)
-
-
-@contextmanager
-def _lightning() -> Iterator[None]:
-    """Lightning without its advice, and with one way of being interrupted."""
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-        try:
-            yield
-        except (SIGTERMException, SystemExit) as error:  # left alone, SIGTERM would exit with status 0
-            raise KeyboardInterrupt from error
+def _workers(job: Job) -> int:
+    if job.config.workers is not None:
+        return job.config.workers
+    if job.machine.device == "cpu":
+        return job.machine.cores // _CORES_A_WORKER
+    own_cores = job.machine.cores * job.cluster.hosts // job.cluster.size
+    return max(0, min(_MOST_WORKERS, own_cores - 1))

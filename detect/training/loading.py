@@ -1,70 +1,141 @@
 """Training samples from the pixel cache."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from data_tools.dataset.folder import Dataset
+from data_tools.pixels.geometry import Placement, areas
 from data_tools.pixels.preprocessing import to_unit
+from data_tools.status import is_negative
 from data_tools.tables import CORNERS
+from data_tools.task import ANY, Task
 from detect.inference.scoring import CachedImages
-from detect.models.structures import Targets
+from detect.models.network import Targets
 from detect.run import Description
-from detect.training.augmentation import Augmentation, window
-from detect.training.sampling import Draw
+from detect.training.augmentation import Augmentation, Boxes, View, shrink, window
+from detect.training.sampling import Draw, Stream
+
+_UNKNOWN = -1  # in a sample's truth
+_OTHER_CLASS = -1  # of an ignored region whose class is none of the run's
 
 
 def fully_boxed(dataset: Dataset) -> np.ndarray:
     """For each image, whether all its findings have boxes, so that the rest of it is background."""
     drawn = dataset.boxes["class"].groupby(dataset.box_rows).nunique().reindex(dataset.images.index, fill_value=0)
     named = dataset.images["label"].str.count(r"\|") + 1
-    return ((dataset.images["status"] == "negative") | (drawn >= named)).to_numpy()
+    return (is_negative(dataset.images["status"]) | (drawn >= named)).to_numpy()
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One image, and the fields of `Targets` for it."""
+
+    pixels: np.ndarray
+    boxes: np.ndarray
+    classes: np.ndarray
+    valid: np.ndarray
+    complete: np.ndarray
+    truth: np.ndarray
+    ignored: np.ndarray
+
+
+class _BoxesByRow:
+    """A table of boxes, sorted so that one image's are a slice of it."""
+
+    def __init__(self, table: pd.DataFrame, images: pd.DataFrame, task: Task) -> None:
+        rows = pd.Index(images["image_id"]).get_indexer(table["image_id"])
+        order = np.argsort(rows, kind="stable")
+        classes = pd.Index(task.findings).get_indexer(table["class"])
+        self._boxes = Boxes(table[CORNERS].to_numpy(float), classes)[order]
+        self._starts = np.searchsorted(rows[order], np.arange(len(images) + 1))
+
+    def most(self, rows: np.ndarray) -> int:
+        return int(np.diff(self._starts)[rows].max())
+
+    def on_canvas(self, row: int, placement: Placement) -> Boxes:
+        boxes = self._boxes[self._starts[row] : self._starts[row + 1]]
+        return Boxes(placement.to_canvas(boxes.corners), boxes.classes) if len(boxes) else boxes
 
 
 class Samples(torch.utils.data.Dataset):
+    """Every sample of `rows` has the same shapes."""
+
     def __init__(
         self, source: CachedImages, description: Description, rows: np.ndarray, crop: int, augment: bool = True
     ) -> None:
-        dataset, config, task = source.dataset, description.config, description.task
-        self.source, self.task, self.crop, self.seed = source, task, crop, config.seed
-        self.truth = task.truth(dataset.images).fillna(-1).to_numpy(np.float32)
+        dataset = source.dataset
+        task = description.task
+        self.source = source
+        self.task = task
+        self.crop = crop
+        self.seed = description.config.seed
+        self.truth = task.truth(dataset.images).fillna(_UNKNOWN).to_numpy(np.float32)
         self.complete = fully_boxed(dataset)
-        classes = dataset.boxes["class"].map({name: number for number, name in enumerate(task.findings)})
-        order = np.argsort(dataset.box_rows, kind="stable")
-        self.boxes = np.column_stack([dataset.boxes[CORNERS].to_numpy(float), classes.to_numpy(float)])[order]
-        self.starts = np.searchsorted(dataset.box_rows[order], np.arange(len(dataset.images) + 1))
-        self.most_boxes = max(1, int(np.diff(self.starts)[rows].max()))
-        # By whether every finding of the image has a box.
-        self.augmentations = [Augmentation(config, gentle=task.has_boxes), Augmentation(config)] if augment else []
+        learnt = dataset.boxes["class"].isin(task.findings)
+        self.boxes = _BoxesByRow(dataset.boxes[learnt], dataset.images, task)
+        self.ignored = _BoxesByRow(pd.concat([dataset.ignored, dataset.boxes[~learnt]]), dataset.images, task)
+        self.most_boxes = max(1, self.boxes.most(rows))
+        self.most_ignored = self.ignored.most(rows)
+        self.augment = augment
+        self.full_augmentation = Augmentation(description.config)
+        self.gentle_augmentation = Augmentation(description.config, gentle=task.has_boxes)
 
-    def __getitem__(self, draw: Draw) -> tuple[np.ndarray, ...]:
-        row, random = draw.row, np.random.default_rng([self.seed, draw.number, 2])
-        pixels, placement, complete = self.source.read(row), self.source.placement(row), self.complete[row]
-        boxes = self.boxes[self.starts[row] : self.starts[row + 1]].copy()
-        boxes[:, :4] = placement.to_canvas(boxes[:, :4])
-        had_boxes = len(boxes) > 0
-        if self.crop and (complete or had_boxes):
-            pixels, boxes = window(pixels, boxes, placement.region, self.crop, random, draw.focus)
-        elif self.crop:  # the finding could be anywhere, so the whole image is shrunk to the window
-            size = min(self.crop, pixels.shape[1]), min(self.crop, pixels.shape[0])
-            pixels = np.atleast_3d(cv2.resize(pixels, size))
-        pixels = np.ascontiguousarray(pixels) if pixels.dtype == np.uint8 else to_unit(pixels)
-        if self.augmentations:
-            pixels, boxes = self.augmentations[int(complete)](pixels, boxes, int(random.integers(2**31)))
+    def __getitem__(self, draw: Draw) -> Sample:
+        random = np.random.default_rng([self.seed, draw.number, Stream.AUGMENTATION])
+        placement = self.source.placement(draw.row)
+        complete = self.complete[draw.row]
+        ignored = self.ignored.on_canvas(draw.row, placement)
+        if len(ignored):
+            ignored = ignored[areas(ignored.corners) > 0]
+        view = whole = View(self.source.read(draw.row), self.boxes.on_canvas(draw.row, placement), ignored)
+        if self.crop and (complete or len(view.boxes)):
+            view = window(view, placement.region, self.crop, random, draw.focus)
+        elif self.crop:
+            view = shrink(view, self.crop)
+        pixels = np.ascontiguousarray(view.pixels) if view.pixels.dtype == np.uint8 else to_unit(view.pixels)
+        view = replace(view, pixels=pixels)
+        if self.augment:
+            augmentation = self.full_augmentation if complete else self.gentle_augmentation
+            view = augmentation(view, seed=int(random.integers(2**31)))
+        return Sample(
+            pixels=view.pixels,
+            boxes=_padded(view.boxes.corners, self.most_boxes, np.float32),
+            classes=_padded(view.boxes.classes, self.most_boxes, np.int64),
+            valid=np.arange(self.most_boxes) < len(view.boxes),
+            complete=np.array(complete),
+            truth=self._truth(draw.row, view, had_boxes=len(whole.boxes) > 0),
+            ignored=_padded(view.ignored.corners, self.most_ignored, np.float32),
+        )
 
+    def _truth(self, row: int, view: View, had_boxes: bool) -> np.ndarray:
+        """The label follows the boxes that are still in view. An ignored region in view makes a "no" unknown."""
         truth = self.truth[row]
-        if had_boxes:  # the label follows the boxes that are still in view
-            in_view = [len(boxes) > 0] + [number in boxes[:, 4] for number in range(len(self.task.classes))]
-            truth = np.where(in_view, 1, 0 if complete else -np.abs(truth)).astype(np.float32)
-        padded = np.zeros((self.most_boxes, 5), np.float32)
-        padded[: len(boxes)] = boxes
-        valid = np.arange(self.most_boxes) < len(boxes)
-        return pixels, padded[:, :4], padded[:, 4].astype(np.int64), valid, np.array(complete), truth
+        if had_boxes:
+            out_of_view = 0 if self.complete[row] else np.where(truth == 0, 0, _UNKNOWN)
+            truth = np.where(self._shown(view.boxes), 1, out_of_view)
+        if len(view.ignored):
+            truth = np.where(self._shown(view.ignored) & (truth == 0), _UNKNOWN, truth)
+        return truth.astype(np.float32)
+
+    def _shown(self, boxes: Boxes) -> np.ndarray:
+        """For each target, whether one of the boxes is of it."""
+        names = {self.task.findings[kind] for kind in boxes.classes.tolist() if kind != _OTHER_CLASS}
+        return np.array([len(boxes) > 0 if target == ANY else target in names for target in self.task.targets])
 
 
-def collate(samples: Sequence[tuple[np.ndarray, ...]]) -> tuple[Tensor, Targets]:
-    pixels, *targets = (torch.from_numpy(np.stack(column)) for column in zip(*samples, strict=True))
-    return pixels, Targets(*targets)
+def _padded(values: np.ndarray, length: int, dtype: type) -> np.ndarray:
+    padded: np.ndarray = np.zeros((length, *values.shape[1:]), dtype)
+    padded[: len(values)] = values
+    return padded
+
+
+def collate(samples: Sequence[Sample]) -> tuple[Tensor, Targets]:
+    def stacked(name: str) -> Tensor:
+        return torch.from_numpy(np.stack([getattr(sample, name) for sample in samples]))
+
+    return stacked("pixels"), Targets(*map(stacked, Targets._fields))

@@ -1,5 +1,6 @@
 """Choosing what the user left open, from the training split and the machine. Needs no torch."""
 
+import math
 import re
 from typing import Any
 
@@ -7,169 +8,220 @@ import numpy as np
 
 from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError
-from data_tools.pixels.geometry import Size
+from data_tools.pixels.geometry import overlaps
+from data_tools.status import is_boxed, is_negative, is_unboxed
 from data_tools.tables import CORNERS
-from detect.config import SMALL_NETWORKS, Config, Plan
+from detect.config import Config, Plan, window_share
 from detect.machine import Machine
+from detect.models.specification import Specification
 from detect.training.sampling import epoch_size
+from detect.training.sizes import USUAL_SIDE, box_sides, choose_size, round_side, training_rows
 
-_USUAL = 256  # pixels a side, where nothing asks for more
+DETECTOR_SETTINGS = ("crop", "hard_negatives", "stride", "anchors", "proposals", "width", "exclusive_boxes")
 
+_WITH_NEIGHBOURS = 0.8  # the share of slices that need one, for three slices to be worth their cost
+_ANCHORS = 4
+_SMALLEST_ANCHOR = 4  # pixels
+_ANCHOR_SPAN = 3  # the largest anchor is at least this many times the smallest
+_ANCHOR_MARGIN = 1.1  # the smallest anchor also serves boxes a little smaller than itself
+_FINE_STRIDE_BELOW = 12  # pixels: such a box would have little more than one cell of stride 8
+_CROWDED = 0.99  # the quantile of boxes an image that proposals allow for
+_PROPOSALS_A_BOX = 3
+_MOST_PROPOSALS = 1000
+_SAME_PLACE_IOU = 0.3  # a little below that of NMS, as predicted boxes are not exact
+_WINDOW_IN_BOXES = 3  # a window's side, so that it shows a large box with its surroundings
+_SMALLEST_WINDOW = 64
+_MANY_UNBOXED = 0.1  # for each boxed image
+_SLOW_PIXELS = 4  # times the usual: from here on, the clock bounds training
 
-def _round(value: float, step: int = 32) -> int:
-    return max(2 * step, step * round(value / step))
-
-
-def box_sides(dataset: Dataset, canvas: Size, stretch: bool = False, rows: np.ndarray | None = None) -> np.ndarray:
-    """The side of a square as large as each box on `rows` (default: every box), after resizing to `canvas`."""
-    corners = dataset.boxes[CORNERS].to_numpy(float)
-    scales = np.array(canvas) / dataset.images[["width", "height"]].to_numpy()[dataset.box_rows]
-    scales = scales if stretch else scales.min(1, keepdims=True)
-    sides = np.sqrt(((corners[:, 2:] - corners[:, :2]) * scales).prod(1))
-    return sides if rows is None else sides[np.isin(dataset.box_rows, rows)]
-
-
-def _training_rows(dataset: Dataset) -> np.ndarray:
-    rows = dataset.rows("train")
-    return rows if len(rows) else np.arange(len(dataset.images))
-
-
-def choose_size(dataset: Dataset, gpu: bool) -> tuple[Size, str]:
-    rows = _training_rows(dataset)
-    shapes = dataset.images[["width", "height"]].to_numpy()[rows]
-    native = float(np.median(shapes.max(1)))
-    shape = np.quantile(shapes / shapes.max(1, keepdims=True), 0.9, axis=0)  # nine in ten images fit it
-    shape /= shape.max()
-    side = min(native, _USUAL * (1.5 if gpu else 1))
-    reason = f"the images' longer side is about {native:.0f} px"
-    if len(sides := box_sides(dataset, (1000, 1000), rows=rows)):
-        small, wanted = np.quantile(sides, 0.25) / 1000, 32 if gpu else 20
-        most = min(native * 1.5, 1536) if gpu else min(native, 1024)
-        most = max(most, min(8 / small, native, 2048))  # below 8 px a finding is lost, whatever it costs
-        side = max(side, min(wanted / small, most))
-        reason += f"; at this size three boxes in four are over {small * _round(side):.0f} px"
-    return (_round(side * shape[0]), _round(side * shape[1])), reason
+MINE_FROM = 0.2  # the share of the budget after which the detector's mistakes mean something
+FEWEST_MINED = 200  # negatives; with fewer, the hardest would be a handful of images, learnt by heart
+_MINED_FOR_EACH_SEEN = 0.7  # looking costs a third of what training does, so about a twentieth of the budget
 
 
-def _learning_rate(backbone: str, config: Config) -> float:
-    if config.architecture == "torchvision":
-        return 2e-4  # its heads have no normalisation
-    if config.weights == "none" or backbone in SMALL_NETWORKS:
-        return 1e-3
-    if re.fullmatch(r"resnet\d+(\.a1_in1k)?", backbone):
-        return 2e-3  # timm's default ResNet weights are large, and move slowly
-    return 4e-4 if backbone.startswith(("resnet", "mobilenet", "efficientnet", "regnet")) else 2e-4
+def images_to_mine(images_seen: int, image_share: float) -> int:
+    return int(_MINED_FOR_EACH_SEEN * images_seen * image_share)
 
 
-class _Choices:
-    """The plan as it is made. A setting that the user gave always wins."""
+def make_plan(
+    dataset: Dataset, config: Config, machine: Machine, detector: Specification, classifier: Specification
+) -> Plan:
+    """For both models at once, so that their race is fair."""
+    planner = _Planner(dataset, config, machine)
+    planner.choose_slices()
+    backbone = planner.choose_backbone(detector, classifier)
+    planner.choose("learning_rate", _learning_rate(backbone, config, detector, classifier), "suits this backbone")
+    planner.choose_heads()
+    crop = planner.choose_windows(detector)
+    batch_size = planner.choose_batches(crop)
+    epochs = planner.choose_budget(crop)
+    planner.choose_mining(crop, batch_size, epochs)
+    return Plan(**planner.values, reasons=planner.reasons)
 
-    def __init__(self, config: Config) -> None:
+
+class _Planner:
+    def __init__(self, dataset: Dataset, config: Config, machine: Machine) -> None:
+        self.dataset = dataset
         self.config = config
-        self.values: dict[str, Any] = {"minutes": config.minutes, "epochs": None}
+        self.machine = machine
+        self.gpu = machine.device == "cuda"
+        self.values: dict[str, Any] = {"minutes": None, "epochs": None}
         self.reasons: dict[str, str] = {}
+        self.rows = training_rows(dataset)
+        self.status = dataset.images["status"].iloc[self.rows]
+        self.epoch_size = epoch_size(dataset.images.iloc[self.rows], dataset.task, config)
+        self.size = self.choose("size", *choose_size(dataset, self.gpu))
+        self.pixels = math.prod(self.size) / USUAL_SIDE**2
+        sides = box_sides(dataset, self.size, config.resize == "stretch", self.rows)
+        self.tiny_box, self.small_box, self.large_box = np.quantile(
+            sides if len(sides) else self.size, [0.05, 0.25, 0.95]
+        )
 
-    def __call__(self, name: str, value: Any, reason: str) -> Any:
+    def choose(self, name: str, value: Any, reason: str) -> Any:
+        """A setting that the user gave always wins."""
         given = getattr(self.config, name)
-        self.values[name], self.reasons[name] = (value, reason) if given is None else (given, "as you set it")
+        self.values[name] = value if given is None else given
+        self.reasons[name] = reason if given is None else "as you set it"
         return self.values[name]
 
+    def choose_slices(self) -> None:
+        ordered = (self.dataset.images["series"] != "").all()
+        if self.config.slices == 3 and not ordered:
+            raise UserError(
+                "slices=3 needs ordered slices: DICOM with positions, volumes, or files prepared with a pattern "
+                r"for the series and the slice number, such as --set 'series=(\d+)_(\d+)'."
+            )
+        if ordered:
+            before, _, after = self.dataset.neighbours[self.rows].T
+            ordered = (before != after).mean() >= _WITH_NEIGHBOURS
+        if ordered:
+            self.choose("slices", 3, "slices have neighbours")
+        else:
+            self.choose("slices", 1, "the images are not ordered slices")
 
-def make_plan(dataset: Dataset, config: Config, machine: Machine) -> Plan:
-    choose, gpu = _Choices(config), machine.device == "cuda"
-    size = choose("size", *choose_size(dataset, gpu))
-    _choose_slices(choose, dataset)
-    _choose_backbone(choose, size, gpu)
-    _choose_heads(choose, dataset, size, gpu)
-    crop = _choose_windows(choose, dataset, size, gpu)
-    _choose_schedule(choose, dataset, size, crop, machine)
-    return Plan(**choose.values, reasons=choose.reasons)
+    def choose_backbone(self, detector: Specification, classifier: Specification) -> str:
+        if min(self.size) < classifier.least_side:
+            raise UserError(f"{classifier.name} needs --size {classifier.least_side} or more.")
+        if self.config.weights in detector.named_weights:
+            return self.choose("backbone", detector.named_weights[self.config.weights], "the weights are for it")
+        if self.gpu and detector.light:
+            return self.choose("backbone", "convnext_tiny.fb_in22k_ft_in1k", "a GPU affords a stronger backbone")
+        return self.choose("backbone", "resnet18.a1_in1k", "small, and quick on a CPU")
 
-
-def _choose_slices(choose: _Choices, dataset: Dataset) -> None:
-    ordered, rows = (dataset.images["series"] != "").all(), _training_rows(dataset)
-    if choose.config.slices == 3 and not ordered:
-        raise UserError(
-            "slices=3 needs ordered slices: DICOM with positions, volumes, or files prepared with a pattern "
-            r"for the series and the slice number, such as --set 'series=(\d+)_(\d+)'."
+    def choose_heads(self) -> None:
+        smallest = max(_SMALLEST_ANCHOR, min(self.tiny_box * _ANCHOR_MARGIN, self.large_box / _ANCHOR_SPAN))
+        anchors = np.geomspace(smallest, max(self.large_box, _ANCHOR_SPAN * smallest), _ANCHORS).round().tolist()
+        self.choose(
+            "anchors", anchors, f"nine boxes in ten are between {self.tiny_box:.0f} and {self.large_box:.0f} px"
         )
-    if ordered and (dataset.neighbours[rows, 0] != dataset.neighbours[rows, 2]).mean() >= 0.8:
-        choose("slices", 3, "slices have neighbours")
-    else:
-        choose("slices", 1, "the images are not ordered slices")
+        stride = 4 if self.small_box < _FINE_STRIDE_BELOW else 8
+        self.choose("stride", stride, f"a quarter of the boxes are under {self.small_box:.0f} px")
+        counts = np.bincount(self.dataset.box_rows, minlength=len(self.dataset.images))[self.rows]
+        crowd = int(np.quantile(counts[counts > 0], _CROWDED)) if counts.any() else 1
+        fewest = 32 if self.gpu else 16
+        proposals = int(np.clip(_PROPOSALS_A_BOX * crowd, fewest, _MOST_PROPOSALS))
+        self.choose("proposals", proposals, f"nearly all images have {crowd} or fewer boxes")
+        if self.gpu:
+            self.choose("width", 128, "a GPU affords wide heads")
+        else:
+            self.choose("width", 64, "light heads leave time to the backbone")
+        if len(self.dataset.task.findings) == 1:
+            self.values["exclusive_boxes"] = False
+        elif _classes_share_places(self.dataset, self.rows):
+            self.choose("exclusive_boxes", False, "true boxes of different classes overlap")
+        else:
+            self.choose("exclusive_boxes", True, "true boxes of different classes never overlap much")
+
+    def choose_windows(self, detector: Specification) -> int:
+        usual = USUAL_SIDE * (1.5 if self.gpu else 0.75)
+        window = round_side(max(_WINDOW_IN_BOXES * self.large_box, usual))
+        if window_share(window, self.size) > 1 / 2:
+            crop = self.choose("crop", 0, "findings are large enough for the detector to train on whole images")
+        elif is_unboxed(self.status).sum() > _MANY_UNBOXED * is_boxed(self.status).sum():
+            crop = self.choose("crop", 0, "many findings have no box, and could be cut off")
+        else:
+            crop = self.choose("crop", window, "findings are small, so the detector trains on windows around them")
+        if 0 < crop < _SMALLEST_WINDOW:
+            raise UserError(f"crop={crop} is too small. Use {_SMALLEST_WINDOW} or more, or 0 for whole images.")
+        mirror = self.config.flip and detector.light and (self.gpu or crop > 0)
+        self.choose("flip_average", mirror, "it pays for small findings, and halves the speed of prediction")
+        return crop
+
+    def choose_batches(self, crop: int) -> int:
+        pixels = min(self.pixels, (crop / USUAL_SIDE) ** 2) if crop else self.pixels
+        batch_size = self.choose("batch_size", _batch_size(pixels, self.machine), "suits the size and machine")
+        whole = self.config.batch_size or _batch_size(self.pixels, self.machine)
+        self.values["whole_batch_size"] = self.config.whole_batch_size or whole
+        if self.machine.bf16:
+            self.choose("precision", "bf16", "the hardware has bf16")
+        else:
+            self.choose("precision", "fp32", "the hardware lacks bf16")
+        return batch_size
+
+    def choose_budget(self, crop: int) -> int | None:
+        """The epochs, or None where the clock bounds training."""
+        each = self.epoch_size
+        epochs = None
+        slow = crop or self.pixels > _SLOW_PIXELS
+        if self.config.minutes or (slow and self.config.epochs is None):
+            minutes = round(float(np.clip(each / 200, 1, 5) if self.gpu else np.clip(each / 50, 2, 15)))
+            self.choose("minutes", minutes, "large images are slow, so the clock bounds it; --epochs repeats exactly")
+        else:
+            images = 200_000 if self.gpu else max(8_000, 16_000 / self.pixels)  # a few minutes' worth
+            most = np.clip(4_000 / each, 50, 150)  # a small set needs more passes to make enough updates
+            epochs = round(np.clip(images / each, 1, most))
+            reason = f"about {epochs * each:,} images; --minutes bounds by the clock instead"
+            epochs = self.choose("epochs", epochs, reason)
+        self.choose("patience", max(10, (epochs or 0) // 3), "checks without gain before stopping early")
+        return epochs
+
+    def choose_mining(self, crop: int, batch_size: int, epochs: int | None) -> None:
+        if not crop:
+            self.choose("hard_negatives", False, "whole images already show every false alarm")
+        elif self.config.folds is None and is_negative(self.status).sum() < FEWEST_MINED:
+            self.choose("hard_negatives", False, "there are too few negatives to choose from")
+        elif self.config.folds is None and epochs and not self._affords_mining(crop, batch_size, epochs):
+            self.choose("hard_negatives", False, "looking for them would cost too much of so few epochs")
+        else:
+            self.choose("hard_negatives", True, "windows seldom fall on false alarms")
+
+    def _affords_mining(self, crop: int, batch_size: int, epochs: int) -> bool:
+        first = next(epoch for epoch in range(1, epochs + 1) if epoch / epochs >= MINE_FROM)
+        images_seen = first * math.ceil(self.epoch_size / batch_size) * batch_size
+        return first < epochs and images_to_mine(images_seen, window_share(crop, self.size)) >= FEWEST_MINED
 
 
-def _choose_backbone(choose: _Choices, size: Size, gpu: bool) -> None:
-    config = choose.config
-    if config.architecture == "torchvision" and config.weights == "coco":
-        backbone = choose("backbone", "resnet50", "the one that the COCO weights are for")
-    elif gpu and config.architecture == "compact":
-        backbone = choose("backbone", "convnext_tiny.fb_in22k_ft_in1k", "a GPU affords a stronger backbone")
-    else:
-        backbone = choose("backbone", "resnet18.a1_in1k", "small, and quick on a CPU")
-    if min(size) < SMALL_NETWORKS.get(backbone, 0):
-        raise UserError(f"{backbone} needs --size {SMALL_NETWORKS[backbone]} or more.")
-    choose("learning_rate", _learning_rate(backbone, config), "suits this kind of backbone under AdamW")
-
-
-def _box_sizes(dataset: Dataset, config: Config, size: Size) -> np.ndarray:
-    """The 5th, 25th and 95th percentile of the training boxes' sides."""
-    sides = box_sides(dataset, size, config.resize == "stretch", _training_rows(dataset))
-    return np.quantile(sides if len(sides) else size, [0.05, 0.25, 0.95])
-
-
-def _choose_heads(choose: _Choices, dataset: Dataset, size: Size, gpu: bool) -> None:
-    small, quarter, large = _box_sizes(dataset, choose.config, size)
-    low = max(4, min(small * 1.1, large / 3))
-    anchors = np.geomspace(low, max(large, 3 * low), 4).round().tolist()
-    choose("anchors", anchors, f"nine boxes in ten are between {small:.0f} and {large:.0f} px")
-    choose("stride", 4 if quarter < 12 else 8, f"a quarter of the boxes are under {quarter:.0f} px")
-    counts = np.bincount(dataset.box_rows, minlength=len(dataset.images))[_training_rows(dataset)]
-    crowd = int(np.quantile(counts[counts > 0], 0.99)) if counts.any() else 1
-    proposals = int(np.clip(3 * crowd, 32 if gpu else 16, 1000))
-    choose("proposals", proposals, f"nearly all images have {crowd} or fewer boxes")
-    choose("width", 128 if gpu else 64, "a GPU affords wide heads" if gpu else "light heads leave time to the backbone")
-
-
-def _choose_windows(choose: _Choices, dataset: Dataset, size: Size, gpu: bool) -> int:
-    config, status = choose.config, dataset.images["status"].iloc[_training_rows(dataset)]
-    window = _round(max(3 * _box_sizes(dataset, config, size)[2], _USUAL * (1.5 if gpu else 0.75)))
-    if 2 * min(window, size[0]) * min(window, size[1]) > size[0] * size[1]:
-        crop = choose("crop", 0, "findings are large enough for the detector to train on whole images")
-    elif (status == "positive").sum() > 0.1 * (status == "boxed").sum():
-        crop = choose("crop", 0, "many findings have no box, and could be cut off")
-    else:
-        crop = choose("crop", window, "findings are small, so the detector trains on windows around them")
-    if 0 < crop < 64:
-        raise UserError(f"crop={crop} is too small. Use 64 or more, or 0 for whole images.")
-    reason = "windows seldom fall on false alarms" if crop else "whole images already show every false alarm"
-    choose("hard_negatives", crop > 0, reason)
-    mirror = config.flip and config.architecture == "compact" and (gpu or crop > 0)
-    choose("flip_average", mirror, "it pays for small findings, and halves the speed of prediction")
-    return crop
+def _learning_rate(backbone: str, config: Config, detector: Specification, classifier: Specification) -> float:
+    if own := detector.learning_rate or classifier.learning_rate:
+        return own
+    if config.weights == "none":
+        return 1e-3  # Adam's usual one
+    if re.fullmatch(r"resnet\d+(\.a1_in1k)?", backbone):
+        return 2e-3  # timm's default ResNet weights are large, and move slowly
+    has_batch_norm = backbone.startswith(("resnet", "mobilenet", "efficientnet", "regnet"))
+    return 4e-4 if has_batch_norm else 2e-4
 
 
 def _batch_size(pixels: float, machine: Machine) -> int:
-    """For samples of `pixels` times 256×256. On a CPU, small batches make more updates in the same time."""
+    """For samples of `pixels` times the usual. On a CPU, small batches make more updates in the same time."""
     if machine.device == "cuda":
-        return min(32, 2 ** int(np.log2(max(2, machine.gpu_memory * 4 / pixels))))
-    return 16 if pixels < 0.6 else 8 if pixels <= 5 else 4 if pixels <= 12 else 2
+        fitting = machine.gpu_memory * 4 / pixels  # a usual sample takes a quarter of a GiB
+        return min(32, 2 ** int(np.log2(max(2, fitting))))
+    if pixels < 0.6:
+        return 16
+    if pixels <= 5:
+        return 8
+    return 4 if pixels <= 12 else 2
 
 
-def _choose_schedule(choose: _Choices, dataset: Dataset, size: Size, crop: int, machine: Machine) -> None:
-    config, gpu, pixels = choose.config, machine.device == "cuda", size[0] * size[1] / _USUAL**2
-    choose(
-        "batch_size", _batch_size(min(pixels, (crop / _USUAL) ** 2 or pixels), machine), "suits the size and machine"
-    )
-    choose.values["whole_batch_size"] = config.batch_size or _batch_size(pixels, machine)
-    choose("precision", "bf16" if machine.bf16 else "fp32", f"the hardware {'has' if machine.bf16 else 'lacks'} bf16")
-
-    epochs, each = 0, epoch_size(dataset.images.iloc[_training_rows(dataset)], dataset.task, config)
-    if config.minutes or config.epochs is None and (crop or pixels > 4):
-        minutes = round(float(np.clip(each / 200, 1, 5) if gpu else np.clip(each / 50, 2, 15)))
-        choose("minutes", minutes, "large images are slow, so the clock bounds each model; --epochs repeats exactly")
-    else:
-        enough = np.clip(4_000 / each, 50, 150)  # a small set needs more passes to make enough updates
-        epochs = round(np.clip((200_000 if gpu else max(8_000, 16_000 / pixels)) / each, 1, enough))
-        epochs = choose("epochs", epochs, f"about {epochs * each:,} images; --minutes bounds by the clock instead")
-    choose("patience", max(10, epochs // 3), "checks without gain before stopping early")
+def _classes_share_places(dataset: Dataset, rows: np.ndarray) -> bool:
+    """Whether, on any of these images, true boxes of two classes overlap as two boxes on one finding would."""
+    boxes = dataset.boxes.assign(row=dataset.box_rows)[np.isin(dataset.box_rows, rows)]
+    boxes = boxes[boxes.groupby("row")["class"].transform("nunique") > 1]
+    corners = boxes[CORNERS].to_numpy(float)
+    classes = boxes["class"].factorize()[0]
+    for members in boxes.groupby("row").indices.values():
+        differ = classes[members, None] != classes[members]
+        if (differ & (overlaps(corners[members], corners[members]) > _SAME_PLACE_IOU)).any():
+            return True
+    return False

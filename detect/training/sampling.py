@@ -2,49 +2,69 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from data_tools.status import has_finding, is_boxed, is_known, is_negative
 from data_tools.task import Task
 from detect.config import Config
 from detect.training.progress import Progress
 
 _BOXED_SHARE = 0.75  # the least part of a detector's positives that have boxes
+_MOST_REPEATS = 10  # of a negative, for each pass over the positives: a handful must not fill half of every batch
+
+
+class Stream(IntEnum):
+    """Part of a seed, so that random numbers for different purposes are unrelated."""
+
+    DECK = 1
+    AUGMENTATION = 2
+    HARD_NEGATIVE = 3
+
+
+class Pool(NamedTuple):
+    rows: np.ndarray  # of the dataset
+    weight: float  # its share of every epoch, beside the other pools'
 
 
 def epoch_size(images: pd.DataFrame, task: Task, config: Config) -> int:
     """Every positive once with its share of negatives, and never more than the labelled images."""
-    labelled, positives = ((images["status"] != "unknown").sum(), images["status"].isin(["boxed", "positive"]).sum())
+    labelled = int(is_known(images["status"]).sum())
     if task.softmax or not config.rebalance:
-        return max(1, int(labelled))
-    return max(1, int(min(labelled, round(positives * (1 + config.negatives_per_positive)))))
+        return max(1, labelled)
+    positives = int(has_finding(images["status"]).sum())
+    return max(1, min(labelled, round(positives * (1 + config.negatives_per_positive))))
 
 
-def make_pools(images: pd.DataFrame, task: Task, config: Config, detector: bool) -> list[tuple[np.ndarray, float]]:
-    """Sets of dataset rows, each with its share of every epoch."""
-    images = images[images["status"] != "unknown"]
-    if not config.rebalance:
-        return [(images.index.to_numpy(), 1)]
+def make_pools(images: pd.DataFrame, task: Task, config: Config, prefer_boxed: bool) -> list[Pool]:
+    images = images[is_known(images["status"])]
+    positives = images[has_finding(images["status"])]
+    if not config.rebalance or positives.empty:
+        return [Pool(images.index.to_numpy(), 1)]
     if task.softmax:
-        return [(members.to_numpy(), 1) for members in images.groupby("label").groups.values()]
+        return [Pool(members.to_numpy(), 1) for members in images.groupby("label").groups.values()]
 
-    positives = images[images["status"] != "negative"]
-    counts = positives["label"].str.split("|").explode().value_counts()
-    rarest = positives["label"].map({x: min(x.split("|"), key=counts.get) for x in positives["label"].unique()})
-    boxed = (positives["status"] == "boxed") & detector
-    share = max(boxed.mean(), _BOXED_SHARE) if boxed.any() else 0
-    pools = []
-    for selected, total in ((boxed, share), (~boxed, 1 - share)):
-        # Square roots lift rare classes without repeating a handful of images endlessly.
-        classes = [members.to_numpy() for members in rarest[selected].groupby(rarest).groups.values()]
-        weights = np.sqrt([len(members) for members in classes])
-        pools += [(members, total * weight / weights.sum()) for members, weight in zip(classes, weights, strict=True)]
-    if len(negatives := images.index[images["status"] == "negative"].to_numpy()):
-        # A handful of negatives among many positives must not fill half of every batch.
-        pools.append((negatives, min(config.negatives_per_positive, 10 * len(negatives) / len(positives))))
+    labels = positives["label"]
+    counts = labels.str.split("|").explode().value_counts()
+    rarest = labels.map({label: min(label.split("|"), key=counts.get) for label in labels.unique()})
+    boxed = is_boxed(positives["status"]) & prefer_boxed
+    boxed_share = max(boxed.mean(), _BOXED_SHARE) if boxed.any() else 0
+    pools = _pools_by_class(rarest[boxed], boxed_share) + _pools_by_class(rarest[~boxed], 1 - boxed_share)
+    negatives = images.index[is_negative(images["status"])].to_numpy()
+    if len(negatives):
+        weight = min(config.negatives_per_positive, _MOST_REPEATS * len(negatives) / len(positives))
+        pools.append(Pool(negatives, weight))
     return pools
+
+
+def _pools_by_class(classes: pd.Series, total: float) -> list[Pool]:
+    """Square roots lift rare classes without repeating a handful of images endlessly."""
+    members = [rows.to_numpy() for rows in classes.groupby(classes).groups.values()]
+    weights = np.sqrt([len(rows) for rows in members])
+    return [Pool(rows, total * weight / weights.sum()) for rows, weight in zip(members, weights, strict=True)]
 
 
 class Draw(NamedTuple):
@@ -57,7 +77,7 @@ class Draw(NamedTuple):
 class Batches:
     """An endless stream of batches. Ranks share out each global batch."""
 
-    pools: list[tuple[np.ndarray, float]]
+    pools: list[Pool]
     steps_per_epoch: int
     batch_size: int
     seed: int
@@ -67,35 +87,40 @@ class Batches:
     world_size: int = 1
 
     def epoch(self, number: int) -> np.ndarray:
-        """Each pool is dealt like a deck, which is reshuffled when used up, and spread evenly over the epoch."""
+        """The rows of an epoch, with each pool spread evenly over it."""
         size = self.steps_per_epoch * self.batch_size * self.world_size
-        shares = np.array([share for _, share in self.pools])
-        edges = np.round(np.cumsum(shares) / shares.sum() * size).astype(int)
-        random, rows, places = np.random.default_rng([self.seed, number]), [], []
-        for pool, ((members, _), count) in enumerate(zip(self.pools, np.diff(edges, prepend=0), strict=True)):
-            first, offset = divmod(number * count, len(members))
-            decks = range(first, first + (offset + count) // len(members) + 1)
-            dealt = np.concatenate([np.random.default_rng([self.seed, pool, n, 1]).permutation(members) for n in decks])
-            rows.append(dealt[offset : offset + count])
-            places.append((np.arange(count) + random.random(count)) / max(count, 1))
+        weights = np.array([pool.weight for pool in self.pools])
+        edges = np.round(np.cumsum(weights) / weights.sum() * size).astype(int)
+        counts = np.diff(edges, prepend=0)
+        random = np.random.default_rng([self.seed, number])
+        rows = [self._deal(pool, start=number * count, count=count) for pool, count in enumerate(counts)]
+        places = [(np.arange(count) + random.random(count)) / max(count, 1) for count in counts]
         return np.concatenate(rows)[np.argsort(np.concatenate(places), kind="stable")]
 
+    def _deal(self, pool: int, start: int, count: int) -> np.ndarray:
+        """A pool is dealt like a deck of cards, which is shuffled anew when it is used up."""
+        rows = self.pools[pool].rows
+        first, offset = divmod(start, len(rows))
+        decks = range(first, first + (offset + count) // len(rows) + 1)
+        shuffled = [np.random.default_rng([self.seed, pool, deck, Stream.DECK]).permutation(rows) for deck in decks]
+        return np.concatenate(shuffled)[offset : offset + count]
+
     def __iter__(self) -> Iterator[list[Draw]]:
-        step, rows = self.progress.step, np.empty(0, int)
+        step = self.progress.step
         while True:
-            number, within = divmod(step, self.steps_per_epoch)
-            rows = rows if within and len(rows) else self.epoch(number)
-            start = (within * self.world_size + self.rank) * self.batch_size
-            yield [
-                self._draw(int(rows[i]), number * len(rows) + i, step) for i in range(start, start + self.batch_size)
-            ]
-            step += 1
+            number, first = divmod(step, self.steps_per_epoch)
+            rows = self.epoch(number)
+            for within in range(first, self.steps_per_epoch):
+                start = (within * self.world_size + self.rank) * self.batch_size
+                places = range(start, start + self.batch_size)
+                yield [self._draw(int(rows[place]), number * len(rows) + place, step) for place in places]
+                step += 1
 
     def _draw(self, row: int, number: int, step: int) -> Draw:
         """Once there are hard negatives, they take the place of half of the negatives."""
-        if self.progress.hard and step >= self.progress.hard_from and row in self.negatives:
-            choice = np.random.default_rng([self.seed, number, 3]).integers(2 * len(self.progress.hard))
-            if choice < len(self.progress.hard):
-                row, x, y = self.progress.hard[choice]
-                return Draw(row, number, (x, y))
+        hard = self.progress.hard
+        if hard and step >= self.progress.hard_from and row in self.negatives:
+            choice = np.random.default_rng([self.seed, number, Stream.HARD_NEGATIVE]).integers(2 * len(hard))
+            if choice < len(hard):
+                return Draw(hard[choice].row, number, focus=(hard[choice].x, hard[choice].y))
         return Draw(row, number)

@@ -4,27 +4,30 @@ import math
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from detect.models.devices import autocast
-from detect.models.factory import Network
-from detect.models.faster_rcnn.model import FasterRCNN
 from detect.models.layers import to_input
-from detect.models.structures import Targets
+from detect.models.network import Network, Targets
 
-_HEAD_RATE, _MOST_FACTOR = (1e-3, 5)  # the compact detector's new layers learn faster than a gently tuned backbone
+TOTAL_LOSS = "loss"  # the name of the sum among the terms, as Lightning's callbacks expect it
+_MOST_HEAD_FACTOR = 5  # times the backbone's rate
 _WARM_UP = 0.05  # of the budget
+_FIRST_RATE = 0.02  # of the peak
+_LAST_RATE = 0.01
 _STEPS_BEFORE_CAPTURE = 3
 
 
-def make_optimizer(network: Network, rate: float, weight_decay: float) -> torch.optim.Optimizer:
+def make_optimizer(network: nn.Module, rate: float, head_rate: float, weight_decay: float) -> torch.optim.Optimizer:
+    """New layers may learn faster than a gently tuned backbone. Biases and norms do not decay."""
     device = next(network.parameters()).device
-    head_factor = min(max(1, _HEAD_RATE / rate), _MOST_FACTOR) if isinstance(network, FasterRCNN) else 1
+    head_factor = min(max(1, head_rate / rate), _MOST_HEAD_FACTOR)
     groups: dict[tuple[float, float], list[Tensor]] = {}
     for name, parameter in network.named_parameters():
         if parameter.requires_grad:
-            peak = rate * head_factor if not name.startswith("backbone.") else rate
-            groups.setdefault((peak, weight_decay if parameter.ndim > 1 else 0), []).append(parameter)
+            peak = rate if name.startswith("backbone.") else rate * head_factor
+            decay = weight_decay if parameter.ndim > 1 else 0
+            groups.setdefault((peak, decay), []).append(parameter)
     # The rate is a tensor, so that a captured graph sees it change.
     return torch.optim.AdamW(
         [
@@ -36,57 +39,64 @@ def make_optimizer(network: Network, rate: float, weight_decay: float) -> torch.
     )
 
 
-def set_rate(optimizer: torch.optim.Optimizer, progress: float) -> None:
+def rate_factor(spent: float) -> float:
     """Linear warm-up, then cosine decay, over the share of the budget that is spent."""
-    factor = min(1, 0.02 + progress / _WARM_UP) * (0.01 + 0.99 * (1 + math.cos(math.pi * min(progress, 1))) / 2)
+    warm_up = min(1, _FIRST_RATE + spent / _WARM_UP)
+    return warm_up * (_LAST_RATE + (1 - _LAST_RATE) * (1 + math.cos(math.pi * min(spent, 1))) / 2)
+
+
+def set_rate(optimizer: torch.optim.Optimizer, factor: float) -> None:
     for group in optimizer.param_groups:
         group["lr"].fill_(group["peak"] * factor)
 
 
 class Step:
-    """Calling it trains on one batch and returns the loss, without waiting for the device."""
+    """Calling it trains on one batch and returns the loss and its terms, without waiting for the device."""
 
     def __init__(
-        self,
-        network: Network,
-        optimizer: torch.optim.Optimizer,
-        precision: str,
-        backward: Callable[[Tensor], None] = Tensor.backward,
+        self, network: Network, optimizer: torch.optim.Optimizer, precision: str, backward: Callable[[Tensor], None]
     ) -> None:
-        self.network, self.optimizer, self.precision, self.backward = network, optimizer, precision, backward
+        self.network = network
+        self.optimizer = optimizer
+        self.precision = precision
+        self.backward = backward
 
-    def __call__(self, pixels: Tensor, targets: Targets) -> Tensor:
+    def __call__(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
         self.optimizer.zero_grad()
         with autocast(pixels.device.type, self.precision):
-            loss = torch.stack(list(self.network.losses(to_input(pixels), targets).values())).sum()
+            terms = self.network.losses(to_input(pixels), targets)
+            loss = torch.stack(list(terms.values())).sum()
         self.backward(loss)
         self.optimizer.step()
-        return loss.detach()
+        return {name: value.detach() for name, value in ({TOTAL_LOSS: loss} | terms).items()}
 
 
 class GraphedStep:
     """The same step as one launch. The first few run plainly, so that cuDNN and AdamW have set up."""
 
     def __init__(self, step: Step) -> None:
-        self.step, self.calls = step, 0
-        self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        self.step = step
+        self.calls = 0
+        self.stream = torch.cuda.Stream()
+        self.graph = torch.cuda.CUDAGraph()
         self.inputs: list[Tensor] = []
 
-    def __call__(self, pixels: Tensor, targets: Targets) -> Tensor:
+    def __call__(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
         self.calls += 1
         if self.calls <= _STEPS_BEFORE_CAPTURE:
             torch.cuda.synchronize()
             with torch.cuda.stream(self.stream):
-                loss = self.step(pixels, targets)
+                losses = self.step(pixels, targets)
             torch.cuda.synchronize()
-            return loss
+            return losses
         if not self.inputs:
             self.inputs = [tensor.clone() for tensor in (pixels, *targets)]
+            held_pixels, *held_targets = self.inputs
             self.step.optimizer.zero_grad()
             # The loader's thread pins memory meanwhile, which must not count as part of the capture.
             with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
-                self.loss = self.step(self.inputs[0], Targets(*self.inputs[1:]))
+                self.losses = self.step(held_pixels, Targets(*held_targets))
         for held, tensor in zip(self.inputs, (pixels, *targets), strict=True):
             held.copy_(tensor, non_blocking=True)
         self.graph.replay()
-        return self.loss
+        return {name: value.clone() for name, value in self.losses.items()}  # the next replay overwrites them

@@ -7,7 +7,8 @@ import pandas as pd
 import torch
 from pytorch_lightning.utilities import move_data_to_device
 
-from data_tools.task import ANY, column
+from data_tools.status import has_finding, is_boxed, is_known
+from data_tools.task import ANY, Task, column
 from detect.evaluation.boxes import BoxMatches
 from detect.evaluation.ranking import Ranking
 from detect.evaluation.resampling import Resamples
@@ -15,86 +16,105 @@ from detect.evaluation.tables import Predictions
 from detect.inference.scoring import CachedImages, score_rows
 from detect.inference.torch_engine import TorchEngine
 from detect.models.devices import autocast
-from detect.models.factory import Network
 from detect.models.layers import to_input
-from detect.run import Description
+from detect.models.network import Network
 from detect.training.cluster import Cluster
+from detect.training.job import Job
 from detect.training.loading import Samples, collate, fully_boxed
 from detect.training.sampling import Batches, make_pools
 
-_ENOUGH_IMAGES, _ENOUGH_POSITIVES, _FEWEST_POSITIVES = 3000, 300, 10
-_LOSS_IMAGES = 64
+# A check scores enough images to tell checkpoints apart, and no fewer positives than make a metric at all.
+_ENOUGH_IMAGES = 3000
+_ENOUGH_POSITIVES = 300
+_FEWEST_POSITIVES = 10
+_LOSS_IMAGES = 64  # for a detector's loss, which takes a pass of its own
+_LOSS_SHARE = 4  # and one image in this many at most
+_LEAST_LIKELIHOOD = 1e-7  # so that one confident mistake does not make the loss infinite
 
 
 def monitored_rows(images: pd.DataFrame, affordable: int | None) -> np.ndarray:
     """The labelled images or, if there are too many, a fixed random sample, which keeps their prevalence."""
-    images = images[images["status"] != "unknown"].sample(frac=1, random_state=0)
-    positives = images["status"].isin(["boxed"] if (images["status"] == "boxed").any() else ["positive"]).cumsum()
-    fewest, enough = (int(positives.searchsorted(count)) + 1 for count in (_FEWEST_POSITIVES, _ENOUGH_POSITIVES))
-    count = max(_ENOUGH_IMAGES, enough)
-    return np.sort(images.index[: max(fewest, min(count, affordable or count))].to_numpy())
+    images = images[is_known(images["status"])].sample(frac=1, random_state=0)
+    boxed = is_boxed(images["status"])
+    positives = (boxed if boxed.any() else has_finding(images["status"])).cumsum()
+
+    def images_with(count: int) -> int:
+        return int(positives.searchsorted(count)) + 1
+
+    count = max(_ENOUGH_IMAGES, images_with(_ENOUGH_POSITIVES))
+    count = max(images_with(_FEWEST_POSITIVES), min(count, affordable or count))
+    return np.sort(images.index[:count].to_numpy())
 
 
-def score_together(engine: TorchEngine, source: CachedImages, rows: np.ndarray, cluster: Cluster) -> Predictions:
+def score_together(
+    engine: TorchEngine, source: CachedImages, rows: np.ndarray, task: Task, cluster: Cluster
+) -> Predictions:
     """Ranks score disjoint parts, with no padding, so each image counts once."""
     part = np.array_split(rows, cluster.size)[cluster.rank]
-    return Predictions.join(cluster.gather(score_rows(engine, source, part)))
+    return Predictions.join(cluster.gather(score_rows(engine, source, part, task)))
 
 
-def _detector_loss(
-    network: Network, source: CachedImages, description: Description, rows: np.ndarray, precision: str
-) -> float:
-    """The training loss on a few unaugmented batches, balanced as in training so that the two compare."""
-    config, plan, dataset = description.config, description.plan, source.dataset
-    rows = rows[fully_boxed(dataset)[rows]]
-    steps = max(1, min(_LOSS_IMAGES, len(rows) // 4) // plan.batch_size)
-    batches = Batches(make_pools(dataset.images.iloc[rows], dataset.task, config, True), steps, plan.batch_size, 0)
-    samples, device, losses = (
-        Samples(source, description, rows, plan.crop, augment=False),
-        next(network.parameters()).device,
-        [],
-    )
-    for batch in islice(batches, steps):
-        pixels, targets = move_data_to_device(collate([samples[draw] for draw in batch]), device)
-        with torch.no_grad(), autocast(device.type, precision):
-            losses.append(sum(map(float, network.losses(to_input(pixels), targets).values())))
-    return float(np.mean(losses))
+def score_network(job: Job, network: Network, rows: np.ndarray) -> Predictions:
+    engine = TorchEngine({job.model: network}, job.precision)
+    return score_together(engine, job.source, rows, job.run.description.task, job.cluster)
 
 
-def validate(
-    model: str,
-    network: Network,
-    source: CachedImages,
-    description: Description,
-    rows: np.ndarray,
-    cluster: Cluster,
-    precision: str,
-    affordable: int | None,
-) -> tuple[float, dict[str, float]]:
-    """The score that picks the best checkpoint, and the metrics for history.csv."""
-    dataset, task = source.dataset, source.dataset.task
-    rows = monitored_rows(dataset.images.iloc[rows], affordable)
-    predictions = score_together(TorchEngine({model: network}, precision), source, rows, cluster)
+def validate(job: Job, network: Network, affordable: int | None) -> dict[str, float]:
+    """The validation metrics of history.csv, on at most about `affordable` images."""
+    dataset = job.source.dataset
+    task = job.run.description.task
+    rows = monitored_rows(dataset.images.iloc[job.val_rows], affordable)
+    predictions = score_network(job, network, rows)
     images = dataset.images.iloc[rows].reset_index(drop=True)
     truth = task.truth(images).to_numpy()
-    scores = predictions.images[[column(model, "score", target) for target in task.targets]].to_numpy(float)
-    once, known = Resamples.none(len(images)), ~np.isnan(truth)
+    scores = predictions.images[[column(job.model, "score", target) for target in task.targets]].to_numpy(float)
+    auroc = _mean_auroc(scores, truth)
+    if not job.kind.role.finds_boxes:
+        return {"val_loss": _cross_entropy(scores, truth, task), "val_auroc": auroc}
 
-    aurocs = [
-        once.map(Ranking(scores[rows, t], truth[rows, t] == 1, once.units[rows], once.count).auroc)[0]
-        for t, rows in enumerate(known.T)
-    ]
-    auroc = float(pd.Series(aurocs).mean())
-    if model == "detector":
-        assert predictions.boxes is not None
-        found = BoxMatches(images, dataset.boxes, predictions.boxes, task.findings).average_precisions(once)
-        loss = cluster.agree(_detector_loss(network, source, description, rows, precision))
-        boxes = {"val_ap50": float(found["ap50"][0]), "val_ap": float(found["ap"][0])}
-        # AP alone is noisy on a few dozen patients, and AP50 alone soon saturates.
-        accuracy = float(np.mean(list(boxes.values())))
-    else:
-        surprise = -np.log(np.where(truth == 1, scores, 1 - scores).clip(1e-7))
-        counted = (truth == 1) & (np.array(task.targets) != ANY) if task.softmax else known
-        loss, boxes, accuracy = float(surprise[counted].mean()), {}, auroc
-    by_loss = description.config.monitor == "loss" or np.isnan(accuracy)
-    return -loss if by_loss else accuracy, {"val_loss": loss, "val_auroc": auroc, **boxes}
+    assert predictions.boxes is not None
+    true = dataset.boxes[dataset.boxes["class"].isin(task.findings)]
+    matches = BoxMatches(images, true, predictions.boxes, task.findings, ignored=dataset.ignored)
+    precisions = matches.average_precisions(Resamples.none(len(images)))
+    return {
+        "val_loss": job.cluster.agree(_detector_loss(job, network, rows)),
+        "val_auroc": auroc,
+        "val_ap50": float(precisions["ap50"][0]),
+        "val_ap": float(precisions["ap"][0]),
+    }
+
+
+def _mean_auroc(scores: np.ndarray, truth: np.ndarray) -> float:
+    """Over the targets that have both positives and negatives. Both tables are `[images, targets]`."""
+    once = Resamples.none(len(scores))
+    aurocs = []
+    for of_target, true in zip(scores.T, truth.T, strict=True):
+        known = ~np.isnan(true)
+        ranking = Ranking(of_target[known], true[known] == 1, once.units[known], once.count)
+        aurocs.append(once.map(ranking.auroc)[0])
+    return float(pd.Series(aurocs).mean())
+
+
+def _cross_entropy(scores: np.ndarray, truth: np.ndarray, task: Task) -> float:
+    likelihood = np.where(truth == 1, scores, 1 - scores).clip(_LEAST_LIKELIHOOD)
+    true_class = (truth == 1) & (np.array(task.targets) != ANY)
+    counted = true_class if task.softmax and true_class.any() else ~np.isnan(truth)
+    return float(-np.log(likelihood[counted]).mean())
+
+
+def _detector_loss(job: Job, network: Network, rows: np.ndarray) -> float:
+    """The training loss on a few unaugmented batches, balanced as in training so that the two compare."""
+    description = job.run.description
+    dataset = job.source.dataset
+    complete = rows[fully_boxed(dataset)[rows]]
+    rows = complete if len(complete) else rows
+    steps = max(1, min(_LOSS_IMAGES, len(rows) // _LOSS_SHARE) // job.batch_size)
+    pools = make_pools(dataset.images.iloc[rows], description.task, job.config, prefer_boxed=True)
+    samples = Samples(job.source, description, rows, job.crop, augment=False)
+    device = next(network.parameters()).device
+    losses = []
+    for batch in islice(Batches(pools, steps_per_epoch=steps, batch_size=job.batch_size, seed=0), steps):
+        pixels, targets = move_data_to_device(collate([samples[draw] for draw in batch]), device)
+        with torch.no_grad(), autocast(device.type, job.precision):
+            losses.append(sum(map(float, network.losses(to_input(pixels), targets).values())))
+    return float(np.mean(losses))

@@ -2,22 +2,26 @@ import json
 import os
 import random
 import resource
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from helpers import TINY, as_set, blobs, command, run_cli
+from pytorch_lightning import Callback
 from safetensors.torch import load_file
 
 import detect
 from data_tools.errors import UserError
-from detect.training import mining, module
+from detect.training import checkpoint, step
+from detect.training.callbacks import mining
 
 
 def same_weights(first, second, models=("detector", "classifier")):
@@ -56,54 +60,86 @@ def test_the_seed_decides_and_test_images_are_never_read(tmp_path):
 def test_early_stopping_keeps_the_best_checkpoint(study, tmp_path, monkeypatch):
     scores, weights = iter([0.1, 0.9, 0.5, 0.4, 1.0]), []
 
-    def validate(model, network, *_):
+    def validate(job, network, affordable):
         weights.append(network.head.output.weight.detach().clone())
-        return next(scores), {}
+        return {"val_auroc": next(scores)}
 
-    monkeypatch.setattr("detect.training.fit.validate", validate)
+    monkeypatch.setattr("detect.training.callbacks.metrics.validate", validate)
     run = detect.train(study / "data", tmp_path, epochs=9, only="classifier", set=TINY | {"patience": 2})
     assert run.history["best"].tolist() == [1, 1, 0, 0]
     assert torch.equal(load_file(run.weights("classifier"))["head.output.weight"], weights[1])
 
 
-def interrupt_after_saves(monkeypatch, count):
-    save, calls = module.Training._save, iter(range(1, 999))
+class Interrupt(Callback):
+    """Ctrl-C in the first step after so many checkpoints."""
 
-    def save_then_stop(self):
-        save(self)
-        if next(calls) == count:
+    def __init__(self, checks):
+        self.checks = checks
+
+    def on_validation_end(self, *_):
+        self.checks -= 1
+
+    def on_train_batch_start(self, *_):
+        if not self.checks:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(module.Training, "_save", save_then_stop)
+
+class Clock(Callback):
+    """Time passes only here: a second for each step, and for each validation the next of `checks`."""
+
+    def __init__(self, monkeypatch, checks):
+        self.now = 0
+        self.checks = iter(checks)
+        monkeypatch.setattr("detect.training.callbacks.budget.monotonic", lambda: self.now)
+
+    def on_before_backward(self, *_):
+        self.now += 1
+
+    def on_validation_start(self, *_):
+        self.now += next(self.checks)
 
 
-def test_the_clock_bounds_training_and_a_resumed_run_gets_only_what_is_left(study, tmp_path, monkeypatch):
-    options = {"minutes": 0.04, "only": "classifier", "set": TINY | {"patience": 99}}
-    interrupt_after_saves(monkeypatch, 2)
+@pytest.mark.parametrize("check", [0, 2, 12])
+def test_the_clock_bounds_training_and_a_resumed_run_gets_only_what_is_left(study, tmp_path, monkeypatch, check):
+    clock = Clock(monkeypatch, repeat(check))
+    options = {"minutes": 1, "only": "classifier", "set": TINY | {"patience": 99, "size": 32}}
     with pytest.raises(KeyboardInterrupt):
-        detect.train(study / "data", tmp_path, **options)
+        detect.train(study / "data", tmp_path, callbacks=[clock, Interrupt(1)], **options)
     before = pd.read_csv(tmp_path / "history.csv")
     with pytest.raises(UserError, match="has not finished"):
         detect.load(tmp_path)
     with pytest.raises(UserError, match="these differ: seed"):
         detect.train(study / "data", tmp_path, resume=True, seed=5)
-    history = detect.train(study / "data", tmp_path, resume=True).history
-    pd.testing.assert_frame_equal(history[:2], before)
-    assert history["seconds"].is_monotonic_increasing
-    assert history["seconds"].iloc[-1] >= 1.2
+    history = detect.train(study / "data", tmp_path, resume=True, callbacks=clock).history
+    pd.testing.assert_frame_equal(history[:1], before)
+    assert 60 - check <= history["seconds"].iloc[-1] == clock.now <= 60
+    assert history["learning_rate"].iloc[-1] < 0.02 * 1e-3
+
+
+WINDOWS = TINY | {"size": 96, "crop": 64, "hard_negatives": True, "batch_size": 8}
+
+
+def test_hard_negatives_are_mined_in_time_after_a_slow_validation(study, tmp_path, monkeypatch):
+    monkeypatch.setattr(mining, "FEWEST_MINED", 10)
+    clock = Clock(monkeypatch, [6, 0, 0])
+    run = detect.train(study / "data", tmp_path, minutes=0.7, only="detector", set=WINDOWS, callbacks=clock)
+    progress = checkpoint.progress_of(run, "detector")
+    assert len(progress.history) == 2
+    assert progress.hard and progress.hard_from < progress.step / 3
+    assert run.description.plan.hard_negatives
 
 
 def test_resuming_after_mining_gives_the_same_weights(study, tmp_path, monkeypatch):
-    monkeypatch.setattr(mining, "_FEWEST", 10)
-    monkeypatch.setattr(module, "_PREFETCHED", 3)
-    options = {"epochs": 5, "only": "detector", "set": TINY | {"size": 96, "crop": 64}}
+    monkeypatch.setattr(mining, "FEWEST_MINED", 10)
+    monkeypatch.setattr(mining, "_PREFETCHED", 3)
+    options = {"epochs": 4, "only": "detector", "set": WINDOWS}
     run = detect.train(study / "data", tmp_path / "whole", **options)
-    assert module.checkpoint.read_progress(run.weights("detector")).hard
-    interrupt_after_saves(monkeypatch, 3)
+    assert checkpoint.progress_of(run, "detector").hard
     with pytest.raises(KeyboardInterrupt):
-        detect.train(study / "data", tmp_path / "cut", **options)
-    detect.train(study / "data", tmp_path / "cut", resume=True)
+        detect.train(study / "data", tmp_path / "cut", callbacks=Interrupt(2), **options)
+    resumed = detect.train(study / "data", tmp_path / "cut", resume=True)
     assert same_weights(tmp_path / "whole", tmp_path / "cut", ["detector"])
+    assert resumed.history["train_loss"].equals(run.history["train_loss"])
 
 
 def test_killed_commands_recover_and_training_ends_with_the_same_weights(study, tmp_path):
@@ -141,7 +177,7 @@ def test_killed_commands_recover_and_training_ends_with_the_same_weights(study, 
 def test_a_non_finite_loss_and_lack_of_memory_end_in_messages(study, tmp_path, monkeypatch):
     with pytest.raises(UserError, match="no longer finite"):
         detect.train(study / "data", tmp_path, epochs=3, set=TINY | {"learning_rate": 1e30})
-    monkeypatch.setattr(module.Step, "__call__", lambda *_: torch.empty(2**46))
+    monkeypatch.setattr(step.Step, "__call__", lambda *_: torch.empty(2**46))
     with pytest.raises(UserError, match="Out of memory.*batch_size"):
         detect.train(study / "data", tmp_path, epochs=1, set=TINY, overwrite=True)
 
@@ -161,16 +197,16 @@ def test_a_run_is_not_overwritten_unasked(study):
 
 
 RANK = """
-import json, sys, detect
-from detect.training import module, validation
-seen, join, end = [], validation.Predictions.join, module.Training._check
+import json, os, sys, detect
+from pytorch_lightning import Callback
+from detect.training import validation
+sums, seen, join = [], [], validation.Predictions.join
 validation.Predictions.join = lambda parts: (whole := join(parts), seen.append(whole.images["image_id"].tolist()))[0]
-def check(self):
-    end(self)
-    sums.append([self.progress.step, sum(float(p.detach().double().sum()) for p in self.network.parameters())])
-sums, module.Training._check = [], check
-detect.train(sys.argv[1], sys.argv[2], minutes=0.04, set=json.loads(sys.argv[3]))
-json.dump([sums, seen], open(sys.argv[4], "w"))
+class Sums(Callback):
+    def on_validation_end(self, trainer, module):
+        sums.append([trainer.global_step, sum(float(p.detach().double().sum()) for p in module.parameters())])
+detect.train(sys.argv[1], sys.argv[2], minutes=0.04, set=json.loads(sys.argv[3]), callbacks=Sums())
+json.dump([sums, seen], open(sys.argv[4] + (os.environ.get("RANK") or os.environ["SLURM_PROCID"]), "w"))
 """
 
 
@@ -179,11 +215,7 @@ def test_two_processes_stay_in_step_and_count_each_image_once(study, tmp_path, l
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    (tmp_path / "rank.py").write_text(
-        RANK.replace("sys.argv[4]", "sys.argv[4] + (os.environ.get('RANK') or os.environ['SLURM_PROCID'])").replace(
-            "json, sys", "json, os, sys"
-        )
-    )
+    (tmp_path / "rank.py").write_text(RANK)
     script = [tmp_path / "rank.py", study / "data", tmp_path / "run", json.dumps(TINY), tmp_path / "rank"]
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     if launcher == "torchrun":
@@ -198,7 +230,7 @@ def test_two_processes_stay_in_step_and_count_each_image_once(study, tmp_path, l
     else:  # two hosts, as srun describes them
         env |= {
             "SLURM_NTASKS": "2",
-            "SLURM_NTASKS_PER_NODE": "1",
+            "SLURM_STEP_NUM_TASKS": "2",
             "SLURM_NNODES": "2",
             "SLURM_LOCALID": "0",
             "SLURM_JOB_NAME": "job",
@@ -222,8 +254,33 @@ def test_two_processes_stay_in_step_and_count_each_image_once(study, tmp_path, l
     )
 
 
-def test_overwrite_removes_old_folds_and_leaves_other_weights(study, tmp_path):
-    for name in ("detector-fold2.safetensors", "detector-mine.safetensors"):
-        (tmp_path / name).write_text("weights")
-    detect.train(study / "data", tmp_path, epochs=1, only="classifier", set=TINY, overwrite=True)
-    assert [path.name for path in tmp_path.glob("detector*")] == ["detector-mine.safetensors"]
+def test_a_replacement_leaves_the_earlier_run_whole_until_it_is_finished(study, tmp_path):
+    out = shutil.copytree(study / "run", tmp_path / "run")
+    (out / "detector-mine.safetensors").write_text("the user's")
+    before = {path.name: path.read_bytes() for path in out.glob("[!.]*")}
+    with pytest.raises(KeyboardInterrupt):
+        detect.train(study / "data", out, epochs=2, only="classifier", set=TINY, overwrite=True, callbacks=Interrupt(1))
+    assert {path.name: path.read_bytes() for path in out.glob("[!.]*")} == before
+    run = detect.train(study / "data", out, resume=True)
+    assert (run.path, len(run.history), run.description.models) == (out, 2, ["classifier"])
+    assert [path.name for path in out.glob("detector*")] == ["detector-mine.safetensors"]
+    assert detect.Run.load(out).dataset().path == study / "data"
+
+
+def test_a_file_that_appears_during_training_is_not_replaced(study, tmp_path):
+    class Intruder(Callback):
+        def on_train_start(self, *_):
+            (tmp_path / "history.csv").write_text("the user's")
+
+    with pytest.raises(UserError, match="would replace history.csv"):
+        detect.train(study / "data", tmp_path, epochs=1, only="classifier", set=TINY, callbacks=Intruder())
+    assert (tmp_path / "history.csv").read_text() == "the user's"
+
+
+@pytest.mark.parametrize("name", ["run.json", "config.yaml", "detector.safetensors", "classifier.checkpoint"])
+@pytest.mark.parametrize("option", [{}, {"overwrite": True}, {"resume": True}])
+def test_another_tools_file_is_never_replaced(study, tmp_path, name, option):
+    (tmp_path / name).write_text('{"format": 1}')
+    with pytest.raises(UserError, match="did not write"):
+        detect.train(study / "data", tmp_path, epochs=1, set=TINY, **option)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, '{"format": 1}')]

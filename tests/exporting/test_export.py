@@ -3,10 +3,12 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from helpers import ROOT
 
 import detect
 from data_tools.errors import UserError
@@ -31,7 +33,8 @@ def test_onnxruntime_equals_torch_at_any_batch_size(study, exported, model, batc
     ):
         used = expected.scores.numpy() > 0 if model == "detector" else ...
         np.testing.assert_allclose(found[used], wanted.numpy()[used], atol=2e-3)
-    assert b"site-packages" not in (exported / f"{model}.onnx").read_bytes()
+    for path in (b"site-packages", bytes(ROOT), bytes(study)):
+        assert path not in (exported / f"{model}.onnx").read_bytes() + (exported / "model.json").read_bytes()
 
 
 @pytest.mark.parametrize("threshold", [None, 2])
@@ -63,6 +66,11 @@ def test_int8_is_kept_only_if_validation_allows(study, exported, tmp_path, monke
     trial = json.loads((tmp_path / "model.json").read_text())["int8"]["detector"]
     assert trial["kept"] == kept == (b"QuantizeLinear" in (tmp_path / "detector.onnx").read_bytes())
     assert trial["int8"] > trial["fp32"] - 0.2
+    # Without VNNI, two products of an activation and a weight are added in 16 bits.
+    tensors = onnx.load(tmp_path / "detector.onnx").graph.initializer
+    weights = [onnx.numpy_helper.to_array(tensor) for tensor in tensors if tensor.data_type == onnx.TensorProto.INT8]
+    assert bool(weights) == kept
+    assert all(2 * 255 * np.abs(values.astype(int)).max() < 2**15 for values in weights)
 
 
 def test_a_missing_extra_names_its_install_command(study, tmp_path, monkeypatch):

@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision import ops
 
-from detect.models.faster_rcnn.anchors import anchors_at, match
-from detect.models.faster_rcnn.boxes import giou, overlap_matrix, survivors
+from detect.models.faster_rcnn.anchors import anchors_at, anchors_on, match
+from detect.models.faster_rcnn.boxes import giou, iou_matrix, nms
 from detect.models.faster_rcnn.roi_head import roi_align
-from detect.models.faster_rcnn.selection import OVERLAP, fuse, select
-from detect.models.structures import Detections
+from detect.models.faster_rcnn.selection import NMS_IOU, candidates, fuse, select
+from detect.models.outputs import Detections
 
 SEEDS = st.integers(0, 9999)
 
@@ -30,39 +30,60 @@ def test_roi_align_equals_torchvisions(seed):
 @given(SEEDS)
 def test_overlaps_equal_torchvisions(seed):
     a, b = random_boxes(seed, 12)
-    torch.testing.assert_close(overlap_matrix(a[None], b[None])[0], ops.box_iou(a, b))
+    torch.testing.assert_close(iou_matrix(a[None], b[None])[0], ops.box_iou(a, b))
     torch.testing.assert_close(giou(a[:, None], b[None]), ops.generalized_box_iou(a, b))
 
 
 @given(SEEDS)
 def test_suppression_equals_torchvisions(seed):
     boxes, scores, classes = random_boxes(seed, 60), torch.rand(2, 60), torch.randint(3, (2, 60))
-    kept, selected = (
-        survivors(overlap_matrix(boxes, boxes) > 0.3, rounds=60),
-        select(Detections(boxes, scores, classes), 60),
-    )
+    kept = nms(iou_matrix(boxes, boxes) > 0.3, rounds=60)
     for image in range(2):
         assert kept[image].nonzero()[:, 0].tolist() == ops.nms(boxes[image], -torch.arange(60.0), 0.3).tolist()
-        expected = scores[image][ops.batched_nms(boxes[image], scores[image], classes[image], OVERLAP)]
-        assert selected.scores[image][selected.scores[image] > 0].tolist() == expected.tolist()
+        for exclusive in (False, True):
+            selected = select(Detections(boxes, scores, classes), 60, exclusive).scores[image]
+            expected = ops.batched_nms(boxes[image], scores[image], classes[image] * (not exclusive), NMS_IOU)
+            assert selected[selected > 0].tolist() == scores[image][expected].tolist()
 
 
 @given(SEEDS)
 def test_a_box_claims_its_best_anchor_and_padding_claims_none(seed):
     boxes, sizes = random_boxes(seed, 2), torch.tensor([8.0, 20, 50])
     index, claimed = match(boxes, torch.tensor([[True, False]] * 2), sizes, 8, 12, 8)
-    overlap = overlap_matrix(boxes[:, :1], anchors_at(torch.arange(8 * 12 * 3), sizes, 12, 8).expand(2, -1, -1))[:, 0]
+    overlap = iou_matrix(boxes[:, :1], anchors_at(torch.arange(8 * 12 * 3), sizes, 12, 8).expand(2, -1, -1))[:, 0]
     assert claimed[:, 0].all()
     assert not claimed[:, 1].any()
     assert (overlap.gather(1, index[:, 0]).amax(1) >= overlap.amax(1) - 0.05).all()
 
 
-def test_fusion_averages_agreeing_boxes_and_halves_a_lone_one():
-    def view(boxes, scores):
-        return Detections(torch.tensor([boxes]), torch.tensor([scores]), torch.zeros(1, 2, dtype=torch.long))
+def view(boxes, scores, classes=(0, 0)):
+    return Detections(torch.tensor([boxes]), torch.tensor([scores]), torch.tensor([classes]))
 
-    found = fuse(
-        [view([[0.0, 0, 10, 10], [50, 50, 60, 60]], [0.8, 0.6]), view([[1.0, 0, 11, 10], [0, 0, 0, 0]], [0.6, 0.0])]
-    )
+
+def test_fusion_averages_agreeing_boxes_and_halves_a_lone_one():
+    first = view([[0.0, 0, 10, 10], [50, 50, 60, 60]], [0.8, 0.6])
+    found = fuse([first, view([[1.0, 0, 11, 10], [0, 0, 0, 0]], [0.6, 0.0])], exclusive=False)
     torch.testing.assert_close(found.scores, torch.tensor([[0.7, 0.3]]), atol=1e-3, rtol=0)
     torch.testing.assert_close(found.boxes[0, 0], torch.tensor([0.5, 0, 10.5, 10]), atol=1e-2, rtol=0)
+
+
+def test_views_that_differ_on_the_class_give_one_box_of_the_best_supported():
+    boxes = [[0.0, 0, 10, 10], [0, 0, 0, 0]]
+    views = [view(boxes, [score, 0.0], [kind, 0]) for score, kind in [(0.6, 1), (0.9, 0), (0.6, 1)]]
+    found = fuse(views, exclusive=True)
+    torch.testing.assert_close(found.scores, torch.tensor([[0.7, 0]]), atol=1e-3, rtol=0)
+    assert found.classes[0, 0] == 1
+
+
+def test_one_lesion_gets_one_box_unless_classes_share_places():
+    boxes = torch.tensor([[[0.0, 0, 10, 10], [1, 0, 11, 10], [40, 40, 50, 50]]])
+    scores = torch.tensor([[[0.7, 0.6], [0.5, 0.8], [0.3, 0.1]]])
+    for exclusive, expected in [(True, [1, 0]), (False, [1, 0, 0, 1])]:
+        found = select(candidates(boxes, scores, exclusive), 6, exclusive)
+        assert found.classes[found.scores > 0].tolist() == expected
+
+
+def test_anchors_within_a_cell_of_a_region_are_on_it_and_none_is_on_padding():
+    regions = torch.tensor([[[17.0, 1, 19, 3], [0, 0, 0, 0]]])
+    on = anchors_on(regions, torch.tensor([8.0, 20]), 3, 5, 8).view(3, 5, 2)
+    assert on.all(2).nonzero().tolist() == on.any(2).nonzero().tolist() == [[0, 1], [0, 2]]

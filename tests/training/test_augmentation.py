@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from data_tools.pixels.geometry import Placement, areas
 from detect.config import Config
-from detect.training.augmentation import Augmentation, window
+from detect.training.augmentation import Augmentation, Boxes, View, window
 
 SIDES = st.integers(100, 400)
 
@@ -17,6 +17,10 @@ def drawn(size, seed):
     y, x = np.mgrid[: size[1], : size[0]] + 0.5
     inside = ((x - centre[0]) / half[0]) ** 2 + ((y - centre[1]) / half[1]) ** 2 <= 1
     return (inside * 255).astype(np.uint8)[..., None], np.concatenate([centre - half, centre + half])[None]
+
+
+def of_class(corners, kind=0):
+    return Boxes(np.array(corners, float), np.full(len(corners), kind))
 
 
 def extent(pixels):
@@ -37,32 +41,32 @@ def test_a_box_stays_on_its_pixels_through_resizing_and_augmentation_and_maps_ba
     if not stretch:
         assert abs(placement.inner[0] * height - placement.inner[1] * width) <= max(width, height) / 2
 
-    pixels, boxes = Augmentation(Config())(pixels, np.append(moved, 2)[None], seed)
-    np.testing.assert_allclose(extent(pixels), boxes[0, :4], atol=slack + 0.75)
-    assert boxes[0, 4] == 2
+    view = Augmentation(Config())(View(pixels, of_class(moved, 2), ignored=of_class(moved, 1)), seed)
+    np.testing.assert_allclose(extent(view.pixels), view.boxes.corners[0], atol=slack + 0.75)
+    np.testing.assert_array_equal(view.ignored.corners, view.boxes.corners)
+    assert (view.boxes.classes.tolist(), view.ignored.classes.tolist()) == ([2], [1])
 
 
 @given(st.integers(0, 999))
 def test_a_window_holds_its_finding(seed):
     pixels, box = drawn(np.array([200, 160]), seed)
-    cut, boxes = window(
-        pixels, np.append(box, 0)[None], (slice(0, 160), slice(0, 200)), 128, np.random.default_rng(seed)
-    )
-    assert cut.shape == (128, 128, 1)
-    np.testing.assert_allclose(extent(cut), boxes[0, :4], atol=2)
+    view = View(pixels, of_class(box), ignored=of_class([[-900, 0, 200, 160]]))
+    cut = window(view, (slice(0, 160), slice(0, 200)), 128, np.random.default_rng(seed))
+    assert cut.pixels.shape == (128, 128, 1)
+    np.testing.assert_allclose(extent(cut.pixels), cut.boxes.corners[0], atol=2)
+    assert cut.ignored.corners.tolist() == [[0, 0, 128, 128]]
 
 
 def test_rotation_does_not_grow_a_box():
     augment = Augmentation(Config(shift=0, zoom=0))
-    boxes = [
-        augment(np.zeros((128, 128, 1), np.uint8), np.array([[44.0, 44, 84, 84, 0]]), seed)[1] for seed in range(20)
-    ]
+    view = View(np.zeros((128, 128, 1), np.uint8), of_class([[44, 44, 84, 84]]))
+    boxes = [augment(view, seed).boxes.corners for seed in range(20)]
     np.testing.assert_allclose(np.sqrt(areas(np.concatenate(boxes))), 40, atol=0.1)
 
 
 def test_the_seed_alone_decides_and_deep_channels_keep_their_detail():
     pixels = np.random.default_rng(0).uniform(0.3, 0.7, (64, 64, 9)).astype(np.float32)
-    first, again, other = (Augmentation(Config())(pixels, np.empty((0, 5)), seed)[0] for seed in (1, 1, 2))
+    first, again, other = (Augmentation(Config())(View(pixels, Boxes.none()), seed).pixels for seed in (1, 1, 2))
     assert (first == again).all()
     assert not (first == other).all()
     assert first.shape == pixels.shape

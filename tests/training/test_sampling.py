@@ -3,20 +3,17 @@ from itertools import islice
 
 import numpy as np
 import pandas as pd
-from helpers import SHARED, TINY, blobs, needs_shared, tabulated
+from helpers import blobs
 
 import detect
 from data_tools.task import Task
 from detect.config import Config
 from detect.inference.scoring import CachedImages
-from detect.machine import Machine
 from detect.training.loading import Samples
-from detect.training.plan import make_plan
 from detect.training.progress import Progress
 from detect.training.sampling import Batches, Draw, epoch_size, make_pools
 
 TASK = Task(findings=["a"], has_any=True, has_boxes=True)
-CPU, GPU = Machine("cpu", "cpu", 2, False, 0), Machine("cuda", "gpu", 16, True, 80)
 
 
 def images(**counts):
@@ -58,36 +55,30 @@ def test_hard_negatives_replace_half_of_the_negatives_from_their_step_on():
     assert sum(draw.row < 50 for draw in draws) == 600
 
 
-def test_the_label_follows_the_boxes_and_an_unboxed_finding_is_never_background(tmp_path):
+def samples_of(dataset, study, crop=0, **settings):
+    description = detect.Run.load(study / "run").description.model_copy(update={"config": Config(**settings)})
+    rows = np.arange(len(dataset.images))
+    return Samples(CachedImages(dataset, description.preprocessing, 1, rows), description, rows, crop)
+
+
+def test_the_label_follows_the_boxes_and_an_unboxed_finding_is_never_background(study, tmp_path):
     folder = blobs(tmp_path, patients=12)
     table = pd.read_csv(folder / "labels.csv")
     table.loc[table["image"] == "p01_1.png", ["x", "y", "width", "height"]] = np.nan
     table.to_csv(folder / "labels.csv", index=False)
     dataset = detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
-    description = detect.train(
-        dataset.path, folder / "run", epochs=1, only="detector", set=TINY | {"shift": 0.9}
-    ).description
-    rows = np.arange(len(dataset.images))
-    samples = Samples(CachedImages(dataset, description.preprocessing, 1, rows), description, rows, 0)
+    samples = samples_of(dataset, study, shift=0.9)
     boxed = [samples[Draw(6, number)] for number in range(30)]
-    assert {(bool(valid.any()), truth[0]) for *_, valid, _, truth in boxed} == {(True, 1), (False, 0)}
-    for pixels, *_, complete, truth in (samples[Draw(5, number)] for number in range(30)):
-        assert (bool(complete), truth[0]) == (False, 1)
-        assert pixels.max() > 180
+    assert {(bool(sample.valid.any()), sample.truth[0]) for sample in boxed} == {(True, 1), (False, 0)}
+    for sample in (samples[Draw(5, number)] for number in range(30)):
+        assert (bool(sample.complete), sample.truth[0]) == (False, 1)
+        assert sample.pixels.max() > 180
 
 
-@needs_shared
-def test_the_plan_suits_crowded_cells_and_small_fractures():
-    cells = tabulated(SHARED / "formats/bccd/JPEGImages", SHARED / "formats/bccd/Annotations").dataset
-    plan = make_plan(cells, Config(), CPU)
-    assert (plan.size, plan.crop, plan.precision) == ((256, 192), 0, "fp32")
-    assert plan.proposals >= 60
-    bones = tabulated(SHARED / "formats/fracatlas/images", SHARED / "formats/fracatlas/YOLO").dataset
-    assert max(make_plan(bones, Config(), GPU).size) >= max(make_plan(bones, Config(), CPU).size) > 256
-    large = replace(
-        bones, images=bones.images.assign(width=3000, height=3000), boxes=bones.boxes.assign(x1=0, y1=0, x2=10, y2=10)
-    )
-    plan = make_plan(large, Config(), CPU)
-    assert (plan.size, plan.stride, plan.crop, plan.batch_size, plan.whole_batch_size) == ((2048, 2048), 4, 192, 16, 2)
-    assert make_plan(bones, Config(size=96), CPU).stride == 4
-    assert make_plan(bones, Config(size=96, stride=8), CPU).reasons["stride"] == "as you set it"
+def test_an_ignored_region_keeps_the_shapes_and_leaves_the_label_unknown_while_in_view(study, dataset):
+    assert samples_of(dataset, study)[Draw(0, 0)].ignored.shape == (0, 4)
+    region = {"image_id": ["p00_0.png"], "class": "spot", "x1": 2.0, "y1": 2.0, "x2": 12.0, "y2": 12.0, "crowd": 0}
+    samples = samples_of(replace(dataset, ignored=pd.DataFrame(region)), study, shift=0.5)
+    drawn = [samples[Draw(0, number)] for number in range(30)]
+    assert {(bool(sample.ignored.any()), sample.truth[0]) for sample in drawn} == {(True, -1), (False, 0)}
+    assert samples[Draw(1, 0)].ignored.tolist() == [[0, 0, 0, 0]]

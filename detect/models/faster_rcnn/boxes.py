@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
-_LARGEST_LOG_SCALE = 3.0
+_LARGEST_LOG_SCALE = 3.0  # a box grows twentyfold at most, so that an untrained one stays finite
+_LEAST_AREA = 1e-6  # padding has none, and must not be divided by
+_COVERED = 0.4  # of a box's area. No box that would match a region as foreground has less
 
 
 def _sizes(boxes: Tensor) -> Tensor:
@@ -20,24 +22,31 @@ def centres(boxes: Tensor) -> Tensor:
 
 def _shared_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     shared = _area((torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).clamp(min=0))
-    return shared, (_area(_sizes(a)) + _area(_sizes(b)) - shared).clamp(min=1e-6)
+    return shared, (_area(_sizes(a)) + _area(_sizes(b)) - shared).clamp(min=_LEAST_AREA)
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
-    """Overlap of boxes that broadcast against each other."""
+    """Intersection over union of boxes that broadcast against each other."""
     shared, union = _shared_and_union(a, b)
     return shared / union
 
 
 def giou(a: Tensor, b: Tensor) -> Tensor:
     shared, union = _shared_and_union(a, b)
-    hull = _area(torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])).clamp(min=1e-6)
+    hull_sizes = torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])
+    hull = _area(hull_sizes).clamp(min=_LEAST_AREA)
     return shared / union - (hull - union) / hull
 
 
-def overlap_matrix(a: Tensor, b: Tensor) -> Tensor:
+def iou_matrix(a: Tensor, b: Tensor) -> Tensor:
     """`[B, N, 4]` and `[B, M, 4]` to `[B, N, M]`."""
     return iou(a[:, :, None], b[:, None])
+
+
+def lies_in(boxes: Tensor, regions: Tensor) -> Tensor:
+    """`[..., N]`: which of the boxes `[..., N, 4]` are largely covered by one of the regions `[..., I, 4]`."""
+    shared, _ = _shared_and_union(boxes[..., None, :], regions[..., None, :, :])
+    return (shared > _COVERED * _area(_sizes(boxes))[..., None]).any(-1)
 
 
 def decode(boxes: Tensor, deltas: Tensor) -> Tensor:
@@ -58,10 +67,10 @@ def take(values: Tensor, index: Tensor) -> Tensor:
     return values.gather(1, index[..., None].expand(-1, -1, values.shape[-1]))
 
 
-def survivors(clashes: Tensor, rounds: int) -> Tensor:
+def nms(clashes: Tensor, rounds: int) -> Tensor:
     """Non-maximum suppression on `[B, N, N]` clashes between boxes sorted best first: 1 to keep, else 0.
 
-    Each round lets only the last round's survivors suppress. That is greedy suppression exactly,
+    Each round lets only the last round's survivors suppress. That is greedy NMS exactly,
     unless boxes suppress each other in a chain longer than `rounds`.
     """
     better = clashes.float().triu(1)

@@ -5,12 +5,14 @@ from torch.nn import functional
 
 from detect.models.faster_rcnn.boxes import giou
 
+BOX_LOSS_WEIGHT = 2  # the usual weight of a GIoU loss beside a quality focal loss
+
 
 def quality_loss(logits: Tensor, quality: Tensor, counted: Tensor) -> Tensor:
-    """Summed cross-entropy towards an overlap, focal-weighted so that easy background adds nothing."""
+    """Summed cross-entropy towards an IoU, focal-weighted so that easy background adds nothing."""
     entropy = functional.binary_cross_entropy_with_logits(logits, quality, reduction="none")
     return (entropy * (logits.sigmoid() - quality).square() * counted).sum()
 
 
 def box_loss(predicted: Tensor, true: Tensor, counted: Tensor) -> Tensor:
-    return ((1 - giou(predicted, true)) * counted).sum()
+    return BOX_LOSS_WEIGHT * ((1 - giou(predicted, true)) * counted).sum()

@@ -1,5 +1,6 @@
 """The whole detector."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -10,9 +11,16 @@ from detect.models.backbone import Backbone
 from detect.models.faster_rcnn.boxes import clip
 from detect.models.faster_rcnn.roi_head import BoxHead, jittered
 from detect.models.faster_rcnn.rpn import ProposalNetwork
-from detect.models.faster_rcnn.selection import select
-from detect.models.layers import Normalize, exact_sigmoid, full_precision, image_loss, pool
-from detect.models.structures import Detections, Targets
+from detect.models.faster_rcnn.selection import candidates, select
+from detect.models.layers import Normalize, full_precision, image_loss, pool
+from detect.models.network import Network, Targets
+from detect.models.outputs import Detections
+from detect.models.scores import sigmoid
+from detect.models.specification import DETECTOR, Blueprint, Specification
+
+IMAGE_LOSS_WEIGHT = 0.5  # it helps the backbone, and must not outweigh the boxes
+_PROPOSALS_PER_JITTERED = 4
+_FEWEST_JITTERED = 4
 
 
 class Neck(nn.Module):
@@ -34,39 +42,49 @@ class Neck(nn.Module):
         return self.smooth(merged if merged.shape[2:] == shape else functional.interpolate(merged, shape))
 
 
-class FasterRCNN(nn.Module):
-    def __init__(
-        self, normalize: Normalize, backbone: Backbone, rpn: ProposalNetwork, head: BoxHead, width: int, targets: int
-    ) -> None:
+class FasterRCNN(Network):
+    def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        self.normalize, self.backbone, self.rpn, self.head = normalize, backbone, rpn, head
-        self.neck = Neck(backbone.channels, width)
-        self.image_head = nn.Conv2d(width, targets, 1)  # only a training signal; the boxes alone classify
+        self.exclusive_boxes = blueprint.exclusive_boxes
+        self.soften_logits = blueprint.soften_logits
+        # The order of building decides which weights a seed gives.
+        rpn = ProposalNetwork(blueprint.width, blueprint.anchors, blueprint.stride, blueprint.proposals)
+        head = BoxHead(blueprint.width, len(blueprint.task.findings), blueprint.stride)
+        self.normalize = Normalize.of(blueprint)
+        self.backbone = Backbone(blueprint.backbone, blueprint.channels, blueprint.weights, blueprint.stride)
+        self.rpn = rpn
+        self.head = head
+        self.neck = Neck(self.backbone.channels, blueprint.width)
+        # Only a training signal: the boxes alone classify.
+        self.image_head = nn.Conv2d(blueprint.width, len(blueprint.task.targets), 1)
 
     def features(self, images: Tensor) -> Tensor:
-        shape = -(-images.shape[2] // self.rpn.stride), -(-images.shape[3] // self.rpn.stride)
-        return self.neck(self.backbone(self.normalize(images)), shape)
+        rows, columns = (math.ceil(side / self.rpn.stride) for side in images.shape[2:])
+        return self.neck(self.backbone(self.normalize(images)), (rows, columns))
 
-    def forward(self, images: Tensor) -> Detections:
+    def forward(self, images: Tensor) -> Detections[Tensor]:
         features = self.features(images)
-        outputs = self.rpn(features)
+        anchors = self.rpn(features)
         with full_precision(images):
-            regions, objectness = self.rpn.propose(outputs, features.shape[2], features.shape[3])
-        boxes, logits = self.head(features, regions)
+            proposals = self.rpn.propose(anchors)
+        refined = self.head(features, proposals.boxes)
         with full_precision(images):
-            scores = (objectness[..., None] * exact_sigmoid(logits)).sqrt()
-            classes = torch.arange(scores.shape[2], device=scores.device).expand_as(scores)
-            boxes = clip(boxes, images.shape[2], images.shape[3])[:, :, None].expand(-1, -1, scores.shape[2], -1)
-            return select(Detections(boxes.flatten(1, 2), scores.flatten(1), classes.flatten(1)), self.rpn.proposals)
+            objectness = sigmoid(proposals.objectness, self.soften_logits)
+            scores = (objectness[..., None] * sigmoid(refined.logits, self.soften_logits)).sqrt()
+            boxes = clip(refined.boxes, images.shape[2], images.shape[3])
+            return select(candidates(boxes, scores, self.exclusive_boxes), self.rpn.proposals, self.exclusive_boxes)
 
     def losses(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
         features = self.features(images)
-        outputs, (rows, columns) = self.rpn(features), features.shape[2:]
+        anchors = self.rpn(features)
         with full_precision(images), torch.no_grad():
-            proposals, _ = self.rpn.propose(outputs, rows, columns)
-            regions = torch.cat([proposals, jittered(targets, max(4, self.rpn.proposals // 4))], 1)
+            count = max(_FEWEST_JITTERED, self.rpn.proposals // _PROPOSALS_PER_JITTERED)
+            regions = torch.cat([self.rpn.propose(anchors).boxes, jittered(targets, count)], 1)
         return {
-            **self.rpn.losses(outputs, targets, rows, columns),
+            **self.rpn.losses(anchors, targets),
             **self.head.losses(features, regions, targets),
-            "image": 0.5 * image_loss(pool(self.image_head(features).float()), targets.truth),
+            "image": IMAGE_LOSS_WEIGHT * image_loss(pool(self.image_head(features).float()), targets.truth),
         }
+
+
+COMPACT = Specification(name="compact", role=DETECTOR, build=FasterRCNN, head_learning_rate=1e-3, light=True)

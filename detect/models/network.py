@@ -1,0 +1,35 @@
+"""What every network takes and does."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from detect.models.outputs import Classification, Detections
+
+
+class Targets(NamedTuple):
+    """The truth about a batch, padded to G boxes and I ignored regions an image."""
+
+    boxes: Tensor  # [B, G, 4]
+    classes: Tensor  # [B, G], places in Task.findings
+    valid: Tensor  # [B, G], false for padding, which comes last
+    complete: Tensor  # [B], true if every finding has a box, so that the rest is background
+    truth: Tensor  # [B, len(Task.targets)]: 1, 0, or -1 where it is not known
+    ignored: Tensor  # [B, I, 4], neither finding nor background. Padding has no area, and I may be 0
+
+    @property
+    def has_ignored(self) -> bool:
+        """Read from the shape, so it is the same for every batch and does not wait for the device."""
+        return self.ignored.shape[1] > 0
+
+
+class Network(nn.Module, ABC):
+    """Images are `[B, C, H, W]` floats in [0, 1]. Pretrained layers are kept under `backbone`."""
+
+    @abstractmethod
+    def forward(self, images: Tensor) -> Detections[Tensor] | Classification[Tensor]: ...
+
+    @abstractmethod
+    def losses(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
+        """Weighted terms by name. Training minimises their sum, and logs each."""

@@ -1,0 +1,18 @@
+"""What comes out of the networks: tensors inside them, arrays from an engine. Needs no torch."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+Array = TypeVar("Array")
+
+
+class Detections(NamedTuple, Generic[Array]):
+    """D boxes an image, best first. Unused places have the score 0."""
+
+    boxes: Array  # [B, D, 4]
+    scores: Array  # [B, D], float64
+    classes: Array  # [B, D], places in Task.findings
+
+
+class Classification(NamedTuple, Generic[Array]):
+    scores: Array  # [B, len(Task.targets)], float64
+    heat: Array  # [B, h, w], the class activation map of the likeliest finding

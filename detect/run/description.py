@@ -1,0 +1,71 @@
+"""run.json: all that is needed to rebuild a run's models and to feed them."""
+
+from typing import Any
+
+from data_tools.pixels.preprocessing import Preprocessing
+from data_tools.settings import Settings
+from data_tools.task import Task
+from detect.config import Config, ModelName, Plan
+from detect.evaluation.operating import OperatingPoints
+
+FORMAT = 2
+PATH_SETTINGS = ("label_files", "subfolder")  # they act in `prepare`, and are left out of a run
+STORED_WEIGHTS = "sha256:"  # in a run, a file of pretrained weights is this and the start of its hash
+_NAMED_WEIGHTS = ("pretrained", "none", "coco")
+_NEVER_PRETRAINED_IN_FORMAT_1 = ("small-cnn", "batchnorm-cnn", "lenet")
+
+
+class Description(Settings):
+    format: int = FORMAT
+    task: Task  # without the classes that no training image shows
+    preprocessing: Preprocessing
+    config: Config
+    plan: Plan
+    models: list[ModelName]
+    pretrained: bool
+    mean: list[float]
+    std: list[float]
+    soften_logits: bool = True  # see detect/models/scores.py
+    way_to_dataset: list[str] = []  # see places.py
+    fingerprint: str  # of the dataset
+    saw: dict[str, int]  # training images by status
+    versions: dict[str, str]
+    operating: OperatingPoints | None = None  # stored last: a run without it is unfinished
+
+    @classmethod
+    def parse(cls, values: dict[str, Any]) -> "Description":
+        """From the JSON of any format. Other keys, such as an export's, are passed over."""
+        if values["format"] == 1:
+            values = _from_format_1(values)
+        return cls(**{name: value for name, value in values.items() if name in cls.model_fields})
+
+    @property
+    def channels(self) -> int:
+        return self.preprocessing.channels * self.plan.slices
+
+    def members(self, model: str) -> list[str]:
+        """The names under which a model's weights are stored: one, or one for each fold."""
+        folds = self.config.folds
+        return [f"{model}-fold{number + 1}" for number in range(folds)] if folds else [model]
+
+    def stored(self) -> dict[str, Any]:
+        """As JSON values, with no path among them."""
+        values = self.model_dump(mode="json", exclude={"config": set(PATH_SETTINGS)})
+        weights = self.config.weights
+        if self.format == 1 and weights not in _NAMED_WEIGHTS and not weights.startswith(STORED_WEIGHTS):
+            values["config"]["weights"] = f"{STORED_WEIGHTS}unknown"
+        return values | {"format": FORMAT}
+
+    def resolved_settings(self) -> dict[str, Any]:
+        """Every setting as it was used. Given to `--config`, they repeat the run."""
+        values = self.stored()
+        chosen = values["plan"] | values["preprocessing"]
+        return values["config"] | {name: value for name, value in chosen.items() if name in Config.model_fields}
+
+
+def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
+    has_weights = values["plan"]["backbone"] not in _NEVER_PRETRAINED_IN_FORMAT_1
+    return values | {
+        "pretrained": has_weights and values["config"]["weights"] != "none",
+        "soften_logits": False,  # its thresholds were picked on plain scores
+    }
