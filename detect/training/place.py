@@ -29,7 +29,7 @@ def make_place(out: Path) -> Path:
     shutil.rmtree(staging, ignore_errors=True)
     if not _holds_results(out):
         return out
-    staging.mkdir()
+    staging_folder(staging).parent.mkdir(parents=True)  # for its own record of files
     return staging
 
 

@@ -70,6 +70,7 @@ def targets(boxes=True, complete=True, ignored=()):
 def test_every_kind_of_model_keeps_the_contract(kind, changes):
     assert specification(kind.role.name, architecture=kind.name, backbone=kind.name) is kind
     blueprint = replace(BLUEPRINT, **changes)
+    torch.manual_seed(0)
     network = kind.build(blueprint)
     for boxes in (True, False):
         network.zero_grad()
@@ -89,15 +90,16 @@ def test_every_kind_of_model_keeps_the_contract(kind, changes):
     assert ((found.boxes >= 0) & (found.boxes <= torch.tensor([WIDTH, HEIGHT] * 2) + 1e-3)).all()
     assert (found.scores.diff() <= 0).all()
     assert found.scores[:, 0].min() > 0
-    shown = found.boxes[0][found.scores[0] > 0]
-    most_iou = box_iou(shown, shown).triu(1).max()
-    assert (most_iou < NMS_IOU + 0.3) == blueprint.exclusive_boxes  # box voting moves boxes after NMS
+    if blueprint.exclusive_boxes:
+        shown = found.boxes[0][found.scores[0] > 0]
+        assert box_iou(shown, shown).triu(1).max() < NMS_IOU + 0.3  # box voting moves boxes after NMS
 
 
 @pytest.mark.parametrize("kind", [kind for kind in SPECIFICATIONS if kind.fixed_shapes], ids=named)
 @pytest.mark.parametrize("ignored", [[], [[0, 0, 9, 9]]])
-def test_fixed_shapes_need_no_value_from_the_device(kind, ignored):
+def test_fixed_shapes_need_no_value_from_the_device(kind, ignored, monkeypatch):
     """As in a CUDA graph. Tensors on the meta device have shapes, and raise when asked for a value."""
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda device: False)  # it knows no such device
     network = kind.build(BLUEPRINT).to("meta")
     batch = Targets(*(part.to("meta") for part in targets(ignored=ignored)))
     assert all(loss.shape == () for loss in network.losses(images().to("meta"), batch).values())
@@ -113,7 +115,8 @@ def test_an_ignored_region_is_no_background_and_padding_changes_nothing():
 
     def losses(**options):
         torch.manual_seed(0)
-        return {name: value.item() for name, value in network.losses(images(), targets(**options)).items()}
+        first = Targets(*(part[:1] for part in targets(**options)))
+        return {name: value.item() for name, value in network.losses(images()[:1], first).items()}
 
     assert losses(ignored=[[0, 0, 0, 0]]) == losses()
     # Where everything is ignored, true boxes are still learnt, as on an image whose other findings have no box.

@@ -18,7 +18,7 @@ CPU = Machine(device="cpu", name="cpu", cores=2, bf16=False, gpu_memory=0)
 GPU = Machine(device="cuda", name="gpu", cores=16, bf16=True, gpu_memory=80)
 
 
-def planned(size, boxes, positives=100, negatives=400, machine=CPU, **settings):
+def planned(shape, boxes, positives=100, negatives=400, machine=CPU, **settings):
     """For images of one size, of which each positive has the same `(class, x, y, side)` boxes."""
     ids = [str(number) for number in range(positives + negatives)]
     status = ["boxed"] * positives + ["negative"] * negatives
@@ -29,7 +29,7 @@ def planned(size, boxes, positives=100, negatives=400, machine=CPU, **settings):
         roots=[],
         task=Task(findings=sorted({kind for kind, *_ in boxes}), has_any=True, has_boxes=True),
         settings={},
-        images=images.assign(width=size[0], height=size[1]),
+        images=images.assign(width=shape[0], height=shape[1]),
         boxes=pd.DataFrame(rows, columns=["image_id", "class", "x1", "y1", "x2", "y2"]),
         patients=pd.DataFrame(),
         category_ids={},

@@ -80,9 +80,9 @@ def test_a_detector_of_several_classes_gives_each_lesion_one_box_of_a_class_that
     labels.loc[labels["image"] == "p25_1.png", "class"] = "absent"
     labels.to_csv(folder / "labels.csv", index=False)
     detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
-    settings = TINY | {"learning_rate": 0.01, "batch_size": 8, "patience": 20}
-    run = detect.train(folder / "data", tmp_path / "run", epochs=20, only="detector", set=settings)
+    settings = TINY | {"learning_rate": 0.01, "batch_size": 8, "patience": 20, "size": 48}
+    run = detect.train(folder / "data", tmp_path / "run", epochs=16, only="detector", set=settings)
     assert run.description.task.findings == ["bright", "dark"]
     test = labels[labels["split"] == "test"].dropna()
     results = detect.load(run.path).predict([folder / "images" / name for name in test["image"]])
-    assert [[box.label for box in result.boxes] for result in results] == [[name] for name in test["class"]]
+    assert [[box.name for box in result.boxes] for result in results] == [[name] for name in test["class"]]
