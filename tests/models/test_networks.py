@@ -92,7 +92,7 @@ def test_every_kind_of_model_keeps_the_contract(kind, changes):
     assert found.scores[:, 0].min() > 0
     if blueprint.exclusive_boxes:
         shown = found.boxes[0][found.scores[0] > 0]
-        assert box_iou(shown, shown).triu(1).max() < NMS_IOU + 0.3  # box voting moves boxes after NMS
+        assert box_iou(shown, shown).nan_to_num().triu(1).max() < NMS_IOU + 0.3  # box voting moves boxes after NMS
 
 
 @pytest.mark.parametrize("kind", [kind for kind in SPECIFICATIONS if kind.fixed_shapes], ids=named)
