@@ -1,4 +1,4 @@
-"""Boxes and heat maps drawn on an image."""
+"""Pictures for people: an image in the model's windows, and boxes and heat maps drawn on it."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -11,10 +11,24 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
+from data_tools.pixels.frame import Frame
 from data_tools.pixels.geometry import Placement, overlaps
+from data_tools.pixels.preprocessing import Preprocessing
+
+Colour = tuple[int, int, int]
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart. True boxes are also dashed.
-PREDICTED, TRUE, HEAT = (230, 159, 0), (86, 180, 233), (204, 121, 167)
+PREDICTED = (230, 159, 0)
+TRUE = (86, 180, 233)
+HEAT = (204, 121, 167)
+
+# Shares of the longer side, so that every overlay looks the same once it is fitted to a screen.
+_LINE_SHARE = 1 / 400
+_FONT_SHARE = 1 / 56
+_LEAST_FONT = 9  # pixels; smaller cannot be read
+_LEAST_CAPTIONED = 96  # on a smaller image, captions would hide most of it
+_DASH = 4  # line widths
+_HEAT_OPACITY = 0.6  # at its peak, so that the anatomy shows through
 
 
 class Box(NamedTuple):
@@ -25,10 +39,88 @@ class Box(NamedTuple):
     y2: float
     score: float | None = None
 
+    @property
+    def corners(self) -> tuple[float, float, float, float]:
+        return self.x1, self.y1, self.x2, self.y2
+
 
 def boxes_of(table: pd.DataFrame) -> list[Box]:
     """From rows of either boxes.csv."""
     return [Box(*row) for row in table.filter(["class", *Box._fields[1:]]).itertuples(index=False)]
+
+
+def window_names(preprocessing: Preprocessing) -> list[str]:
+    """One for each picture of `windows_of`. An image with only one way to be seen has an empty name."""
+    if preprocessing.intensity == "window":
+        return list(preprocessing.windows)
+    if preprocessing.source_channels in (1, 3):
+        return [""]
+    return [f"channel {number + 1}" for number in range(preprocessing.source_channels)]
+
+
+def windows_of(preprocessing: Preprocessing, frame: Frame) -> list[np.ndarray]:
+    """8-bit pictures at the frame's own size: grey `[H, W]`, or RGB `[H, W, 3]`."""
+    mapped = preprocessing.mapped(frame)
+    if mapped.dtype != np.uint8:
+        mapped = cv2.convertScaleAbs(mapped, alpha=255)
+    if preprocessing.source_channels == 3 and preprocessing.intensity != "window":
+        return [mapped]
+    return list(cv2.split(mapped))
+
+
+def shrink(picture: np.ndarray, side: int) -> np.ndarray:
+    """To at most `side` pixels each way."""
+    height, width = picture.shape[:2]
+    if max(width, height) <= side:
+        return picture
+    inner = Placement.of((width, height), (side, side)).inner
+    return cv2.resize(picture, inner, interpolation=cv2.INTER_AREA)
+
+
+def encode(picture: np.ndarray, extension: str, options: Sequence[int] = ()) -> bytes:
+    """Of grey, RGB or RGBA pixels. OpenCV writes PNG several times faster than Pillow."""
+    if picture.ndim == 3:
+        picture = cv2.cvtColor(picture, cv2.COLOR_RGBA2BGRA if picture.shape[2] == 4 else cv2.COLOR_RGB2BGR)
+    _, content = cv2.imencode(extension, picture, options)
+    return content.tobytes()
+
+
+def heat_opacity(heat: np.ndarray, placement: Placement) -> np.ndarray:
+    """`[H, W]` over the original image: a soft tint, strongest where the classifier found most evidence."""
+    spread = cv2.resize(heat.astype(np.float32), placement.canvas, interpolation=cv2.INTER_CUBIC)
+    on_image = spread[placement.region]
+    floor = np.median(on_image)
+    strength = (spread - floor).clip(0) / max(float(on_image.max() - floor), 1e-6)
+    return cv2.resize((_HEAT_OPACITY * np.square(strength)).astype(np.float32)[placement.region], placement.original)
+
+
+def draw_overlay(
+    picture: np.ndarray,
+    boxes: Sequence[Box],
+    true_boxes: Sequence[Box] = (),
+    heat: tuple[np.ndarray, Placement] | None = None,
+    caption: str = "",
+) -> Image.Image:
+    """`picture` is 8-bit grey or RGB. The result is RGB, and has its size."""
+    if picture.ndim == 2:
+        picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)
+    if heat is not None:
+        opacity = heat_opacity(*heat)
+        picture = cv2.blendLinear(picture, np.full_like(picture, HEAT), 1 - opacity, opacity)
+    pen = _Pen(Image.fromarray(picture), [*boxes, *true_boxes])
+    for box in true_boxes:
+        pen.dashed(box, TRUE)
+    for box in boxes:
+        pen.solid(box, PREDICTED)
+    for box in boxes:
+        pen.label(f"{box.name} {box.score:.2f}", box.corners, PREDICTED)
+    for box in true_boxes:
+        pen.label(f"true: {box.name}", box.corners, TRUE)
+    if caption and max(pen.image.size) >= _LEAST_CAPTIONED:
+        bottom = pen.image.height
+        pen.label(caption, (0, 0, 0, 0), HEAT, opaque=True)
+        pen.label("heat map, not a box", (0, bottom, 0, bottom), HEAT, opaque=True)
+    return pen.image
 
 
 @cache
@@ -39,60 +131,48 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
 
 
-def draw_overlay(
-    picture: np.ndarray,
-    boxes: Sequence[Box],
-    true_boxes: Sequence[Box] = (),
-    heat: tuple[np.ndarray, Placement] | None = None,
-    caption: str = "",
-) -> Image.Image:
-    """`picture` is 8-bit RGB, and the result has its size."""
-    image = Image.fromarray(picture if heat is None else _glow(picture, *heat))
-    draw, side = ImageDraw.Draw(image), max(image.size)
-    line, font = (
-        max(1, round(side / 220)),
-        _font(max(9, round(side / (34 if len(boxes) + len(true_boxes) < 12 else 60)))),
-    )
+class _Pen:
+    """Outlines lie just outside their box, so that they hide nothing of a small finding."""
 
-    taken = [box[1:5] for box in (*boxes, *true_boxes)]
+    def __init__(self, image: Image.Image, boxes: Sequence[Box]) -> None:
+        self.image = image
+        self.draw = ImageDraw.Draw(image)
+        self.line = max(1, round(max(image.size) * _LINE_SHARE))
+        self.font = _font(max(_LEAST_FONT, round(max(image.size) * _FONT_SHARE)))
+        self.taken = [box.corners for box in boxes]
 
-    def label(text: str, near: Sequence[float], colour: tuple[int, int, int]) -> None:
-        """On the side of `near` where it hides least of other boxes and labels."""
-        size = np.add(draw.textbbox((0, 0), text, font)[2:], (4, 2))
-        x1, y1, x2, y2 = np.add(near, (-line, -line, line, line))
-        corners = [(x1, y1 - size[1]), (x1, y2), (x2, y1), (x1 - size[0], y1), (x2 - size[0], y1 - size[1])]
-        inside = np.minimum(corners, image.size - size).clip(0)
-        places = np.hstack([inside, inside + size])
-        place = places[overlaps(places, np.reshape(taken, (-1, 4))).sum(1).argmin()].tolist()
-        taken.append(place)
-        draw.rectangle(place, colour)
-        draw.text((place[0] + 2, place[1]), text, "black", font)
+    def _around(self, corners: Sequence[float]) -> list[float]:
+        return np.add(corners, (-self.line, -self.line, self.line, self.line)).tolist()
 
-    # Outlines lie just outside the box, so that they hide nothing of a small finding.
-    for box in true_boxes:
-        x1, y1, x2, y2 = box.x1 - line, box.y1 - line, box.x2 + line, box.y2 + line
-        for x in np.arange(x1, x2, 6 * line):
+    def solid(self, box: Box, colour: Colour) -> None:
+        x1, y1, x2, y2 = self._around(box.corners)
+        self.draw.rectangle((x1, y1, x2 - 1, y2 - 1), outline=colour, width=self.line)
+
+    def dashed(self, box: Box, colour: Colour) -> None:
+        x1, y1, x2, y2 = self._around(box.corners)
+        dash = _DASH * self.line
+        for x in np.arange(x1, x2, 2 * dash):
             for y in (y1, y2):
-                draw.line((x, y, min(x + 3 * line, x2), y), TRUE, line)
-        for y in np.arange(y1, y2, 6 * line):
+                self.draw.line((x, y, min(x + dash, x2), y), colour, self.line)
+        for y in np.arange(y1, y2, 2 * dash):
             for x in (x1, x2):
-                draw.line((x, y, x, min(y + 3 * line, y2)), TRUE, line)
-    for box in boxes:
-        draw.rectangle((box.x1 - line, box.y1 - line, box.x2 + line - 1, box.y2 + line - 1), None, PREDICTED, line)
-    for box in boxes:
-        label(f"{box.name} {box.score:.2f}", box[1:5], PREDICTED)
-    for box in true_boxes:
-        label(f"true: {box.name}", box[1:5], TRUE)
-    if caption and side >= 96:
-        label(caption, (0, 0, 0, 0), HEAT)
-        label("heat map, not a box", (0, image.height, 0, image.height), HEAT)
-    return image
+                self.draw.line((x, y, x, min(y + dash, y2)), colour, self.line)
 
-
-def _glow(picture: np.ndarray, heat: np.ndarray, placement: Placement) -> np.ndarray:
-    """A soft tint without any outline, strongest where the classifier found most evidence."""
-    spread = cv2.resize(heat.astype(np.float32), placement.canvas, interpolation=cv2.INTER_CUBIC)[placement.region]
-    floor = np.median(spread)
-    strength = (spread - floor).clip(0) / max(float(spread.max() - floor), 1e-6)
-    weight = cv2.resize(0.6 * np.square(strength).astype(np.float32), placement.original)
-    return cv2.blendLinear(picture, np.full_like(picture, HEAT), 1 - weight, weight)
+    def label(self, text: str, near: Sequence[float], colour: Colour, opaque: bool = False) -> None:
+        """On the side of `near` where it hides least of other boxes and labels."""
+        margin = 2 * self.line
+        *_, right, bottom = self.draw.textbbox((0, 0), text, self.font)
+        width = right + 2 * margin
+        height = bottom + margin
+        x1, y1, x2, y2 = self._around(near)
+        corners = [(x1, y1 - height), (x1, y2), (x2, y1), (x1 - width, y1), (x2 - width, y1 - height)]
+        inside = np.minimum(corners, (self.image.width - width, self.image.height - height)).clip(0)
+        places = np.hstack([inside, inside + (width, height)])
+        hidden = overlaps(places, np.reshape(self.taken, (-1, 4))).sum(1)
+        left, top, *_ = place = tuple(places[hidden.argmin()].tolist())
+        self.taken.append(place)
+        if opaque:
+            self.draw.rectangle(place, colour)
+            self.draw.text((left + margin, top), text, "black", self.font)
+        else:
+            self.draw.text((left + margin, top), text, colour, self.font, stroke_width=self.line, stroke_fill="black")

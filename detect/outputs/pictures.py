@@ -1,17 +1,31 @@
-"""The pictures of `predict`. They go to disk as they come."""
+"""The pictures of `predict`: overlays, and clean pixels for the viewer. They go to disk as they come."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from data_tools.parallel import cores
+from data_tools.pixels.drawing import HEAT, Box, draw_overlay, encode, heat_opacity, shrink, windows_of
 from detect.inference.result import Result
-from detect.outputs.truth import TrueBoxes
+from detect.outputs.truth import TrueBoxes, Truth
 
-PICTURE_FILES = ("overlays/**/*.png",)
+PICTURE_FOLDERS = ("overlays", "viewer")
+PICTURE_FILES = ("overlays/**/*.png", "viewer/[0-9]*/[0-9]*-[0-9]*.jpg", "viewer/[0-9]*/[0-9]*-heat.png")
+_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)  # a fifth of the time of a PNG, and within a grey level or two of it
+_HEAT_SIDE = 128  # a heat map is smooth, and the browser enlarges it
+_IMAGES_A_FOLDER = 1000  # file managers and network disks are slow on huge folders
+
+
+@dataclass(frozen=True, slots=True)
+class Drawn:
+    """Window `n` of an image is STEM-n.jpg, and its heat map STEM-heat.png."""
+
+    stem: str
+    heat: bool
 
 
 class Pictures:
@@ -19,20 +33,54 @@ class Pictures:
         self.folder = folder
         self.overlays = overlays
         self.truth = truth
+        self.drawn: dict[str, Drawn] = {}  # by image_id
+        self.truths: dict[str, Truth] = {}
 
     def add(self, results: Sequence[Result]) -> list[str]:
         """The path of each result's overlay in the folder; empty where it gets none."""
+        if self.truth:
+            self.truths |= {result.image_id: self.truth.of(result.item) for result in results}
         if self.overlays == "none":
             return [""] * len(results)
+        for result in results:
+            if self.overlays == "all" or result.flagged:
+                number = len(self.drawn)
+                stem = f"viewer/{number // _IMAGES_A_FOLDER}/{number}"
+                self.drawn[result.image_id] = Drawn(stem, heat=result.heat is not None)
         with ThreadPoolExecutor(cores()) as pool:
             return list(pool.map(self._draw, results))
 
     def _draw(self, result: Result) -> str:
-        if self.overlays == "positive" and not result.flagged:
+        drawn = self.drawn.get(result.image_id)
+        if drawn is None:
             return ""
+        windows = windows_of(result.preprocessing, result.item.frame)
+        for number, window in enumerate(windows):
+            self._save(f"{drawn.stem}-{number}.jpg", encode(window, ".jpg", _JPEG))
+        if result.heat is not None:
+            opacity = heat_opacity(result.heat, result.preprocessing.placement(result.item.frame.size))
+            self._save(f"{drawn.stem}-heat.png", encode(_tint(opacity), ".png"))
         # The whole ID, extension included, so that a.jpg and a.png do not share a picture.
         name = f"overlays/{result.image_id}.png"
-        picture = np.asarray(result.overlay(self.truth.of(result.item).boxes if self.truth else ()))
-        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.folder / name).write_bytes(cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].data)
+        true_boxes = self.truths[result.image_id].boxes if self.truth else []
+        self._save(name, encode(_overlay(result, windows[0], true_boxes), ".png"))
         return name
+
+    def _save(self, name: str, content: bytes) -> None:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+
+def _overlay(result: Result, picture: np.ndarray, true_boxes: Sequence[Box]) -> np.ndarray:
+    if result.heat is not None:
+        return np.asarray(result.overlay(true_boxes))
+    if result.boxes or true_boxes:
+        return np.asarray(draw_overlay(picture, result.boxes, true_boxes))
+    return picture  # a grey one stays grey, which takes a third of the time and space
+
+
+def _tint(opacity: np.ndarray) -> np.ndarray:
+    """RGBA, to lie over the image."""
+    alpha = cv2.convertScaleAbs(shrink(opacity, _HEAT_SIDE), alpha=255)
+    return np.dstack([np.full((*alpha.shape, 3), HEAT, np.uint8), alpha])

@@ -1,27 +1,31 @@
 """Rendering a self-contained page. Users' text is escaped by the templates, and is never markup."""
 
 import base64
-import io
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from PIL import Image
 
 from data_tools.files import write_text
+from detect.report.viewer.assets import asset, import_map
 
 PAGE_MARK = "Made by detect"  # in the footer of every page
-_TEMPLATES = Environment(
-    loader=PackageLoader("detect.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-)
+
+
+@dataclass(frozen=True)
+class Link:
+    """To a place in the page's viewer."""
+
+    text: str
+    place: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Table:
     header: list[str]
-    rows: list[list[str]]
+    rows: list[list[Any]]  # of text, or of Link
 
 
 @dataclass(frozen=True)
@@ -30,14 +34,18 @@ class Picture:
     caption: str
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("detect.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+_TEMPLATES.globals.update(asset=asset, import_map=import_map, counted=counted, PAGE_MARK=PAGE_MARK)
+
+
 def data_uri(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def jpeg_uri(image: Image.Image) -> str:
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=85, subsampling=0)
-    return data_uri("jpeg", buffer.getvalue())
 
 
 def render(template: str, **values: Any) -> Markup:

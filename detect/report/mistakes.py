@@ -1,0 +1,233 @@
+"""Every mistake and every disagreement of a comparison, as lists of the viewer."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from data_tools.dataset.folder import Dataset
+from data_tools.pixels.preprocessing import Preprocessing
+from data_tools.status import has_box_truth
+from detect.evaluation.comparison import Comparison, Source
+from detect.evaluation.measure import Measured
+from detect.report.page import Link, Table
+from detect.report.viewer.content import (
+    Boxes,
+    Coded,
+    Content,
+    Level,
+    Opinion,
+    Reading,
+    Rows,
+    Worklist,
+    in_reading_order,
+    layout_of,
+)
+from detect.report.viewer.embedding import Embedded, Limits, embed, taking_turns
+from detect.report.viewer.readings import (
+    Outcome,
+    calls_of,
+    facts_of,
+    finding_rows,
+    reading_of,
+    verdicts_of,
+    with_outcome,
+)
+
+# Mail servers commonly take 20 MB, and mail makes a file a third larger.
+LIMITS = Limits(megabytes=12, images=1000, megapixels=1500)
+_CONTEXT = 2  # slices on each side of a mistake: enough to tell a lesion from a vessel or a partial volume
+_KINDS = {Outcome.MISS: "misses", Outcome.FALSE_ALARM: "false alarms", Outcome.WRONG_CLASS: "wrong classes"}
+_WRONG_BOXES = "images with a missed or false box"
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    content: Content
+    embedded: Embedded
+    by_model: Table  # of links to the lists
+    disagreements: Table
+
+
+@dataclass(frozen=True)
+class _Model:
+    """One model of one source, over the rows of the page."""
+
+    name: str
+    kind: str  # detector, classifier or fused
+    source: str
+    readings: dict[Level, Reading]
+    results: pd.Series  # of images, in words
+    opinion: Opinion
+    boxes: pd.DataFrame | None  # those that pass the threshold
+    wrong_boxes: np.ndarray | None  # missed and false ones, on each image
+
+
+def find_mistakes(comparison: Comparison, dataset: Dataset, preprocessing: Preprocessing) -> Mistakes:
+    cohort = comparison.measured[0].cohort
+    ordered = in_reading_order(cohort.images)
+    patients = cohort.patients
+    images = ordered.reset_index(drop=True)
+    images["patient_status"] = images["group"].map(patients.set_index("group")["status"])
+
+    models: list[_Model] = []
+    for source, measured in zip(comparison.sources, comparison.measured, strict=True):
+        for kind in measured.predictions.models:
+            models.append(_model(kind, source, measured, images, ordered.index.to_numpy(), len(models)))
+    levels: list[Level] = ["images", "patients"] if len(patients) < len(images) else ["images"]
+    by_model = {model.name: _mistakes_of(model, levels) for model in models}
+    disagreements = _disagreements(models)
+    lists = [found for kinds in by_model.values() for found in kinds.values()] + disagreements
+    lists = [found for found in lists if len(found.rows)]
+    lists.append(Worklist("patients", "All patients", "patients", _by(-models[0].readings["patients"].scores), 0))
+
+    layout = layout_of(images, patients, whole=True)
+    listed = taking_turns([_images_of(found, models, layout.patient) for found in lists[:-1]])
+    embedded = embed(dataset, images, preprocessing, LIMITS, listed, _context(listed, layout.series, layout.patient))
+    content = Content(
+        images=Rows(images["image_id"].tolist(), facts_of(images, cohort.task), _readings(models, "images")),
+        patients=Rows(patients["group"].tolist(), facts_of(patients, cohort.task), _readings(models, "patients")),
+        layout=layout,
+        pictures=embedded.pictures,
+        true_boxes=Boxes.of(cohort.boxes, images["image_id"]),
+        lists=lists,
+        boxes={model.name: Boxes.of(model.boxes, images["image_id"]) for model in models if model.boxes is not None},
+        opinions=[model.opinion for model in models],
+    )
+    pairs = Table(["Models", "Disagreements"], [[found.title, _link(found)] for found in disagreements])
+    return Mistakes(content, embedded, _link_table(by_model), pairs)
+
+
+def _readings(models: list[_Model], level: Level) -> list[Reading]:
+    return [model.readings[level] for model in models]
+
+
+def _model(
+    kind: str, source: Source, measured: Measured, images: pd.DataFrame, order: np.ndarray, number: int
+) -> _Model:
+    """`order` is the cohort's row for each of `images`."""
+    task = measured.cohort.task
+    of_images = measured.predictions.images.iloc[order].reset_index(drop=True)
+    of_patients = pd.DataFrame(measured.columns["patient"])
+    readings: dict[Level, Reading] = {
+        "images": reading_of(of_images, kind, measured.operating, task, "image", source.prefix),
+        "patients": reading_of(of_patients, kind, measured.operating, task, "patient", source.prefix),
+    }
+    calls = calls_of(of_images, kind, task)
+    opinion = Opinion(
+        reading=number,
+        images=verdicts_of(calls, images, task),
+        patients=verdicts_of(calls_of(of_patients, kind, task), measured.cohort.patients, task),
+        detector=f"{source.prefix}detector" if measured.matches else "",
+        findings=finding_rows(images, calls["tone"], readings["images"].scores),
+    )
+    boxes = wrong_boxes = None
+    found = measured.predictions.boxes
+    if kind == "detector" and measured.matches and found is not None:
+        boxes = found[found["score"] >= measured.operating.box_threshold()]
+        wrong_boxes = _wrong_boxes(measured)[order]
+    return _Model(source.prefix + kind, kind, source.name, readings, calls["result"], opinion, boxes, wrong_boxes)
+
+
+def _wrong_boxes(measured: Measured) -> np.ndarray:
+    """For each image of the cohort, how many boxes count against recall or precision."""
+    matches = measured.matches
+    assert matches is not None
+    count = len(measured.cohort.images)
+    shown = (matches.found["score"] >= measured.operating.box_threshold()).to_numpy()
+    rows = matches.found["row"].to_numpy()
+    hits = np.bincount(rows[shown & matches.hit], minlength=count)
+    missed = np.bincount(matches.true["row"], minlength=count) - hits
+    false = np.bincount(rows[shown & matches.false], minlength=count)
+    return (missed + false) * has_box_truth(measured.cohort.images["status"]).to_numpy()
+
+
+def _by(keys: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray:
+    """The chosen rows, lowest key first."""
+    rows = np.arange(len(keys)) if chosen is None else np.flatnonzero(chosen)
+    return rows[np.argsort(keys[rows], kind="stable")]
+
+
+def _mistakes_of(model: _Model, levels: list[Level]) -> dict[str, Worklist]:
+    """By what they are called. The worst come first."""
+    lists = {}
+
+    def add(what: str, level: Level, rows: np.ndarray) -> None:
+        name = f"{model.name} {what}".replace(" ", "-")
+        lists[what] = Worklist(name, f"{model.name}: {what}", level, rows, model.opinion.reading)
+
+    for level in levels:
+        scores = model.readings[level].scores
+        verdicts = model.opinion.images if level == "images" else model.opinion.patients
+        for outcome, plural in _KINDS.items():
+            rows = _by(scores if outcome == Outcome.MISS else -scores, with_outcome(verdicts, outcome))
+            add(plural if level == "images" else f"{plural} of patients", level, rows)
+        if level == "images" and model.wrong_boxes is not None:
+            # Misses and false alarms have lists of their own.
+            add(_WRONG_BOXES, level, _by(-scores, (model.wrong_boxes > 0) & with_outcome(verdicts, Outcome.HIT)))
+    return lists
+
+
+def _disagreements(models: list[_Model]) -> list[Worklist]:
+    """Of detector and classifier within each source, and of each other source with the first."""
+    lists = []
+    for one, other in combinations(models, 2):
+        within = one.source == other.source and "fused" not in (one.kind, other.kind)
+        across = one.source == models[0].source != other.source and (one.kind == other.kind or one is models[0])
+        if not (within or across and _comparable(one, other, models)):
+            continue
+        gap = np.abs(one.readings["images"].probabilities - other.readings["images"].probabilities)
+        rows = _by(-gap, (one.results != other.results).to_numpy())
+        said = pd.DataFrame({"first": one.results.iloc[rows], "second": other.results.iloc[rows]})
+        said["second"] = f"{other.name}: " + said["second"]
+        worklist = Worklist(
+            name=f"{one.name} against {other.name}".replace(" ", "-"),
+            title=f"{one.name} against {other.name}",
+            level="images",
+            rows=rows,
+            opinion=one.opinion.reading,
+        )
+        lists.append(
+            replace(worklist, remarks=Coded.of(said, lambda first, second: {"text": second, "warning": False}))
+        )
+    return lists
+
+
+def _comparable(one: _Model, other: _Model, models: list[_Model]) -> bool:
+    """Models of one kind; or, where the first source has none of that kind, its first model."""
+    kinds = {model.kind for model in models if model.source == one.source}
+    return one.kind == other.kind or other.kind not in kinds
+
+
+def _images_of(worklist: Worklist, models: list[_Model], patient_of_image: np.ndarray) -> np.ndarray:
+    """The images that the entries of a list open at."""
+    if worklist.level == "images":
+        return worklist.rows
+    probabilities = pd.Series(np.nan_to_num(models[worklist.opinion or 0].readings["images"].probabilities))
+    return probabilities.groupby(patient_of_image).idxmax().loc[worklist.rows].to_numpy()
+
+
+def _context(listed: np.ndarray, series: np.ndarray, patient: np.ndarray) -> list[int]:
+    """The slices around those listed, the nearest first."""
+    rows = []
+    for distance in range(1, _CONTEXT + 1):
+        centres = listed.repeat(2)
+        near = (centres + np.tile([-distance, distance], len(listed))).clip(0, len(series) - 1)
+        same = (series[near] == series[centres]) & (series[near] >= 0) & (patient[near] == patient[centres])
+        rows += near[same].tolist()
+    return rows
+
+
+def _link(worklist: Worklist) -> Link | str:
+    return Link(f"{len(worklist.rows):,}", {"list": worklist.name}) if len(worklist.rows) else "0"
+
+
+def _link_table(by_model: dict[str, dict[str, Worklist]]) -> Table:
+    """Models down, and across the kinds of mistake that any of them made."""
+    made = [what for lists in by_model.values() for what, found in lists.items() if len(found.rows)]
+    kinds = [what for what in dict.fromkeys(what for lists in by_model.values() for what in lists) if what in made]
+    rows = [
+        [model, *(_link(lists[what]) if what in lists else "" for what in kinds)] for model, lists in by_model.items()
+    ]
+    return Table(["Model", *(what.capitalize() for what in kinds)], rows if kinds else [])

@@ -1,0 +1,158 @@
+"""What a page hands to the viewer's script. script/content.d.ts describes the same structures to it.
+
+Tables go by column, and rows that repeat are stored once, so that 50,000 slices are a few megabytes.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from jinja2.utils import htmlsafe_json_dumps
+from markupsafe import Markup
+
+from data_tools.tables import CORNERS
+
+Level = Literal["images", "patients"]
+_SCORE_DECIMALS = 4
+_PIXEL_DECIMALS = 1
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column in which row `n` has the value `values[codes[n]]`."""
+
+    values: list[Any]
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, describe: Callable[..., Any] = dict) -> "Coded":
+        """`describe` is called once for each distinct row, with its cells as keywords."""
+        codes = table.groupby(list(table), sort=False, dropna=False).ngroup().to_numpy()
+        _, firsts = np.unique(codes, return_index=True)
+        return cls([describe(**cells) for cells in table.iloc[firsts].to_dict("records")], codes)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One model's numbers for each row."""
+
+    model: str
+    scores: np.ndarray
+    probabilities: np.ndarray
+    says: Coded  # of text
+    threshold: float | None  # on the score; None where each class has its own
+    threshold_probability: float | None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Images, or patients."""
+
+    ids: list[str]
+    facts: Coded  # of Facts
+    readings: list[Reading] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """For each image. A patient's images lie together, each series in its order."""
+
+    patient: np.ndarray  # the row of patients
+    series: np.ndarray  # a number for each series; -1 for an image that is in none
+    whole: bool  # no image of these patients is left out, so they can be stepped through
+
+
+@dataclass(frozen=True)
+class PictureSet:
+    """Window `n` of an image is STEM-n.jpg, and its heat map STEM-heat.png."""
+
+    windows: list[str]
+    stems: list[str]  # empty where an image has no picture
+    about: Coded  # of width, height, heat, and `absent`: why there is no picture
+    embedded: dict[str, str] = field(default_factory=dict)  # data URIs, in place of files of these names
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """In pixels of the original images."""
+
+    rows: np.ndarray
+    classes: list[str]
+    corners: np.ndarray
+    scores: np.ndarray | None
+
+    @classmethod
+    def of(cls, boxes: pd.DataFrame, image_ids: pd.Series) -> "Boxes":
+        """From either boxes.csv. Those on other images are left out."""
+        rows = pd.Series(np.arange(len(image_ids)), image_ids.to_numpy(), name="row")
+        boxes = boxes.astype({"image_id": object}).join(rows, on="image_id", how="inner")
+        return cls(
+            rows=boxes["row"].to_numpy(int),
+            classes=boxes["class"].tolist(),
+            corners=boxes[CORNERS].to_numpy(float).round(_PIXEL_DECIMALS),
+            scores=boxes["score"].to_numpy(float) if "score" in boxes else None,
+        )
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """Whose results a list shows."""
+
+    reading: int  # the model whose probabilities are listed and charted
+    images: Coded  # of Verdict
+    patients: Coded
+    detector: str = ""  # the model whose boxes are drawn
+    findings: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # the images that "next finding" visits
+
+
+@dataclass(frozen=True)
+class Worklist:
+    name: str  # in the page's address
+    title: str
+    level: Level
+    rows: np.ndarray
+    opinion: int | None = None
+    beside: np.ndarray | None = None  # for each row, an image to show next to it
+    remarks: Coded | None = None  # of text, and whether it is a warning
+
+
+@dataclass(frozen=True)
+class Content:
+    images: Rows
+    patients: Rows
+    layout: Layout
+    pictures: PictureSet
+    true_boxes: Boxes
+    lists: list[Worklist]
+    boxes: dict[str, Boxes] = field(default_factory=dict)  # by detector
+    opinions: list[Opinion] = field(default_factory=list)
+
+    def as_json(self) -> Markup:
+        """Safe inside a script element, whatever the names in it."""
+        return htmlsafe_json_dumps(self, json.dumps, default=_plain, separators=(",", ":"), allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        return vars(value)
+    if value.dtype.kind == "f":
+        return np.where(np.isfinite(value), value.round(_SCORE_DECIMALS).astype(object), np.array(None)).tolist()
+    return value.tolist()
+
+
+def in_reading_order(images: pd.DataFrame) -> pd.DataFrame:
+    """By patient, series and position, with a patient's loose images last. The index is kept."""
+    series = pd.factorize(images["series"])[0]
+    keys = (images["position"].to_numpy(float), series, images["series"] == "", pd.factorize(images["group"])[0])
+    return images.iloc[np.lexsort(keys)]
+
+
+def layout_of(images: pd.DataFrame, patients: pd.DataFrame, whole: bool) -> Layout:
+    return Layout(
+        patient=pd.Index(patients["group"]).get_indexer(images["group"]),
+        series=pd.factorize(images["series"].mask(images["series"] == ""))[0],
+        whole=whole,
+    )

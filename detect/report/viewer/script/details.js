@@ -1,0 +1,87 @@
+// The numbers beside the image, and the legend that says which model each mark is from.
+
+import { badge, make } from "viewer/dom.js";
+import { kindOf, labelOf } from "viewer/marks.js";
+import { cell } from "viewer/study.js";
+
+/** @import { Level, Reading, Worklist } from "./content.d.ts" */
+/** @import { Study } from "viewer/study.js" */
+
+const MOST_BOXES = 12; // that are listed; all are drawn
+const COLUMNS = ["Model", "Score", "Threshold", "Probability", "Says"];
+
+/** @param {number | null} value @param {number} decimals */
+function number(value, decimals) {
+  return value === null ? "–" : value.toFixed(decimals);
+}
+
+/** @param {Reading[]} readings @param {number} row */
+function table(readings, row) {
+  const rows = readings.map(({ model, scores, threshold, probabilities, says }) => {
+    const score = scores[row];
+    // A score must not look equal to a threshold that it misses.
+    const decimals = [2, 3].find((count) => number(score, count) !== number(threshold, count)) ?? 4;
+    const cells = [number(score, decimals), number(threshold, decimals), number(probabilities[row], 2)];
+    return make("tr", "", ...[model, ...cells, cell(says, row)].map((text) => make("td", "", text)));
+  });
+  const header = make("tr", "", ...COLUMNS.map((text) => make("th", "", text)));
+  return make("div", "scroll", make("table", "", header, ...rows));
+}
+
+/** @param {string} swatch @param {string} text */
+function keyed(swatch, text) {
+  return make("li", "", make("i", `swatch ${swatch}`), text);
+}
+
+/** @param {Study} study @param {Worklist} list @param {Level} level @param {number} row */
+function section(study, list, level, row) {
+  const { ids, readings } = study.content[level];
+  const facts = study.facts(level, row);
+  const verdict = study.verdict(list, level, row);
+  const badges = verdict?.results.map((result, place) => badge(result, place ? "undecided" : verdict.tone)) ?? [];
+  /** @type {HTMLElement[]} */
+  const parts = [make("h3", "", `${level === "patients" ? "Patient" : "Image"} ${ids[row]} `, ...badges)];
+  if (facts.problem) parts.push(make("p", "problem", facts.problem));
+  const words = [facts.truth && `Truth: ${facts.truth}`, ...(verdict?.outcomes ?? []), facts.split].filter(Boolean);
+  if (words.length) parts.push(make("p", "", words.join(" · ")));
+  if (readings.some(({ scores }) => scores[row] !== null)) parts.push(table(readings, row));
+  return parts;
+}
+
+/** @param {Study} study @param {Worklist} list @param {number} image */
+export function aboutImage(study, list, image) {
+  const patient = study.patientOf(image);
+  const parts = study.content.patients.ids[patient] ? section(study, list, "patients", patient) : [];
+  const boxes = [...study.boxes(list, image), ...(study.trueBoxes.get(image) ?? [])];
+  const items = boxes.slice(0, MOST_BOXES).map((box) => {
+    const size = `${Math.round(box.x2 - box.x1)} × ${Math.round(box.y2 - box.y1)} px`;
+    return keyed(kindOf(box), `${labelOf(box)}, ${size}`);
+  });
+  if (boxes.length > MOST_BOXES) items.push(make("li", "", `and ${boxes.length - MOST_BOXES} more`));
+  return [...parts, ...section(study, list, "images", image), make("ul", "", ...items)];
+}
+
+/** @param {Study} study @param {Worklist} list */
+export function legend(study, list) {
+  const { pictures, images, layout } = study.content;
+  const opinion = study.opinion(list);
+  const model = study.reading(list, "images")?.model;
+  const items = [];
+  if (opinion?.detector) items.push(keyed("predicted", `Box of the ${opinion.detector}, with its own score`));
+  if (study.trueBoxes.size) items.push(keyed("true", "True box"));
+  if (pictures.about.values.some(({ heat }) => heat)) {
+    items.push(keyed("heat", "Heat map: where the classifier looked, on flagged images without a box"));
+  }
+  if (model && layout.whole && study.spans.length < images.ids.length) {
+    const faded = pictures.stems.includes("") ? " Faded: no picture." : "";
+    const bars = `Strip: each image's probability (${model}), and its threshold, dashed. Orange: flagged.${faded}`;
+    items.push(keyed("bars", bars));
+    if (study.trueBoxes.size) items.push(keyed("ill", "Image with a true box"));
+    if (images.facts.codes.some((code, image) => images.facts.values[code].ill && !study.trueBoxes.has(image))) {
+      items.push(keyed("unboxed", "Image with a finding, and no true box"));
+    }
+    if (opinion?.images.values.some(({ tone }) => tone === "undecided")) items.push(keyed("failed", "Not scored"));
+  }
+  if (model) items.push(keyed("", "Thresholds apply to raw scores. Probabilities are calibrated on validation."));
+  return items;
+}

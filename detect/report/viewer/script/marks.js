@@ -1,0 +1,94 @@
+// Boxes and their labels, drawn in screen pixels so that lines and letters keep their size at any zoom.
+
+import { clamp } from "viewer/dom.js";
+
+/** @import { Box } from "viewer/study.js" */
+/** @typedef {{ x1: number, y1: number, x2: number, y2: number }} Rectangle */
+
+const LABEL_HEIGHT = 15;
+const BASELINE = 11.5;
+const OUTSET = 2; // outlines lie just outside a box, so that they hide nothing of a small finding
+const MOST_LABELS = 30; // more, and they would hide the image; zooming in shows the rest
+
+/** @param {Rectangle} one @param {Rectangle} other */
+function sharedArea(one, other) {
+  const width = Math.min(one.x2, other.x2) - Math.max(one.x1, other.x1);
+  const height = Math.min(one.y2, other.y2) - Math.max(one.y1, other.y1);
+  return Math.max(0, width) * Math.max(0, height);
+}
+
+/**
+ * The side of `box` on which a label hides least of what is `taken`.
+ * @param {Rectangle} box @param {number} width @param {Rectangle} view @param {Rectangle[]} taken
+ */
+function placeLabel(box, width, view, taken) {
+  const above = box.y1 - OUTSET - LABEL_HEIGHT;
+  const below = box.y2 + OUTSET;
+  const corners = [
+    [box.x1, above],
+    [box.x1, below],
+    [box.x2 + 2 * OUTSET, box.y1],
+    [box.x1 - 2 * OUTSET - width, box.y1],
+    [box.x2 - width, above],
+    [box.x2 - width, below],
+  ];
+  const places = corners.map(([x, y]) => {
+    const x1 = clamp(x, 0, view.x2 - width);
+    const y1 = clamp(y, 0, view.y2 - LABEL_HEIGHT);
+    return { x1, y1, x2: x1 + width, y2: y1 + LABEL_HEIGHT };
+  });
+  const hidden = places.map((place) => taken.reduce((sum, other) => sum + sharedArea(place, other), 0));
+  return places[hidden.indexOf(Math.min(...hidden))];
+}
+
+/**
+ * @template {keyof SVGElementTagNameMap} Tag
+ * @param {SVGElement} parent @param {Tag} tag @param {Record<string, string | number>} attributes
+ */
+function add(parent, tag, attributes) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
+  return parent.appendChild(element);
+}
+
+/** @param {Box} box */
+export function kindOf(box) {
+  return box.score === null ? "true" : "predicted";
+}
+
+/** @param {Box} box */
+export function labelOf(box) {
+  return box.score === null ? `true: ${box.name}` : `${box.name} ${box.score.toFixed(2)}`;
+}
+
+/** @param {SVGElement} svg @param {Box[]} boxes In screen pixels. @param {Rectangle} view */
+export function drawMarks(svg, boxes, view) {
+  svg.replaceChildren();
+  const inView = boxes.filter((box) => sharedArea(box, view) > 0);
+  for (const box of [...inView].reverse()) {
+    const outline = {
+      x: box.x1 - OUTSET,
+      y: box.y1 - OUTSET,
+      width: box.x2 - box.x1 + 2 * OUTSET,
+      height: box.y2 - box.y1 + 2 * OUTSET,
+    };
+    const group = add(svg, "g", { class: kindOf(box) });
+    add(group, "rect", { ...outline, class: "halo" });
+    add(group, "rect", outline);
+  }
+  const labelled = inView.slice(0, MOST_LABELS);
+  const labels = labelled.map((box) => {
+    const label = add(svg, "text", { class: kindOf(box) });
+    label.textContent = labelOf(box);
+    return label;
+  });
+  const widths = labels.map((label) => label.getComputedTextLength());
+  /** @type {Rectangle[]} */
+  const taken = [...inView];
+  labelled.forEach((box, number) => {
+    const place = placeLabel(box, widths[number], view, taken);
+    taken.push(place);
+    labels[number].setAttribute("x", String(place.x1));
+    labels[number].setAttribute("y", String(place.y1 + BASELINE));
+  });
+}
