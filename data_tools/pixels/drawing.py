@@ -91,7 +91,7 @@ def heat_opacity(heat: np.ndarray, placement: Placement) -> np.ndarray:
     on_image = spread[placement.region]
     floor = np.median(on_image)
     strength = (spread - floor).clip(0) / max(float(on_image.max() - floor), 1e-6)
-    return cv2.resize((_HEAT_OPACITY * np.square(strength)).astype(np.float32)[placement.region], placement.original)
+    return placement.restore((_HEAT_OPACITY * np.square(strength)).astype(np.float32))
 
 
 def draw_overlay(

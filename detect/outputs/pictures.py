@@ -58,7 +58,7 @@ class Pictures:
         for number, window in enumerate(windows):
             self._save(f"{drawn.stem}-{number}.jpg", encode(window, ".jpg", _JPEG))
         if result.heat is not None:
-            opacity = heat_opacity(result.heat, result.preprocessing.placement(result.item.frame.size))
+            opacity = heat_opacity(result.heat, result.placement)
             self._save(f"{drawn.stem}-heat.png", encode(_tint(opacity), ".png"))
         # The whole ID, extension included, so that a.jpg and a.png do not share a picture.
         name = f"overlays/{result.image_id}.png"

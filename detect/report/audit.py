@@ -90,7 +90,7 @@ def _draw_intensity(dataset: Dataset, preprocessing: Preprocessing, figures: Fig
     count = int(np.clip(_MEASURED_PIXELS / pixels, *_MEASURED_IMAGES))
     sampled = []
     for _, frame in dataset.frames(spread(dataset, dataset.images, count)):
-        seen = preprocessing(frame)[preprocessing.placement(frame.size).region]
+        seen = preprocessing(frame)[preprocessing.placement(frame.size, frame.header.turn).region]
         sampled.append(to_unit(seen[::_PIXEL_STRIDE, ::_PIXEL_STRIDE]).ravel())
     values = np.concatenate(sampled)
     counts, edges = np.histogram(values, _BINS, (0, 1))
