@@ -33,6 +33,7 @@ def write_audit(path: Path, built: Built, config: Config) -> None:
     dataset = built.dataset
     preprocessing = Preprocessing.choose(config, dataset.images, config.size or choose_size(dataset, gpu=False)[0])
     counts = _table(_in_plain_words(split_counts(dataset), dataset))
+    classes = class_counts(dataset)
     notes = _table(note_counts(built.notes))
     results = checks(built)
     exhibits = choose_exhibits(built, results, preprocessing)
@@ -51,7 +52,7 @@ def write_audit(path: Path, built: Built, config: Config) -> None:
         name=dataset.path.resolve().name,
         task=dataset.task,
         counts=counts,
-        classes=_table(class_counts(dataset)),
+        classes=_table(classes if dataset.task.has_boxes else classes.drop(columns="boxes")),
         checks=results,
         intensity=intensity,
         figures=figures.take(),

@@ -19,7 +19,7 @@ from detect.report.viewer.readings import UNBOXED, facts_of
 # Lower than the comparison's, as a second `prepare` decodes nothing else.
 LIMITS = Limits(megabytes=8, images=400, megapixels=300)
 MOST_ENTRIES = 2000  # of one list; a warning may be about every image of a huge dataset
-_SAMPLES = 12
+_SAMPLES = 14  # two rows
 _SAMPLED_VOLUMES = 4  # each is decoded whole
 _DRAWN_FOR_EACH = 50  # rows drawn for each one kept, so that a rare class is likely among them
 _LEFT_OUT = "left out"
@@ -106,7 +106,7 @@ def choose_exhibits(built: Built, checks: Sequence[Check], preprocessing: Prepro
         of_checks=[exhibit.link() if exhibit else None for exhibit in of_checks],
         of_notes={key: exhibit.link() for key, exhibit in of_notes.items()},
         duplicates=duplicates.link("See {} side by side") if duplicates else None,
-        samples=[Link(exhibit.title.removeprefix("Samples: "), {"list": exhibit.name}) for exhibit in samples],
+        samples=[Link(exhibit.title, {"list": exhibit.name}) for exhibit in samples],
     )
 
 

@@ -18,8 +18,10 @@ from data_tools.pixels.preprocessing import Preprocessing
 from detect.report.page import data_uri
 from detect.report.viewer.content import Coded, PictureSet
 
-_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 80, cv2.IMWRITE_JPEG_OPTIMIZE, 1)
-_BYTES_A_PIXEL = 0.12  # about what such a JPEG of a radiograph takes, in base64
+_QUALITY = 80  # of JPEG
+_BYTES_A_PIXEL = 0.12  # about what a radiograph then takes, in base64
+_FINE_QUALITY = 92  # where there is room,
+_FINE_COST = 2  # as it takes about twice as much
 _LEAST_SIDE = 384  # below it, a small finding cannot be judged
 _MOST_SIDE = 1600
 _MEGABYTE = 10**6
@@ -43,7 +45,7 @@ class Embedded:
     pictures: PictureSet
     count: int
     megabytes: float
-    side: int  # pictures are no larger
+    side: int | None  # the size that larger pictures were reduced to, if any was
     lacking: int  # listed images without a picture
     limits: Limits
 
@@ -68,6 +70,8 @@ def embed(
     windows = window_names(preprocessing)
     pixels_each = limits.megabytes * _MEGABYTE / _BYTES_A_PIXEL / len(windows) / max(1, len(listed))
     side = int(np.clip(np.sqrt(pixels_each), _LEAST_SIDE, _MOST_SIDE))
+    pixels = images["width"] * images["height"]
+    quality = _FINE_QUALITY if pixels.clip(upper=side**2).mean() * _FINE_COST <= pixels_each else _QUALITY
     about = images[["width", "height"]].assign(heat=False, absent="This page embeds only the images that it lists.")
     wanted = pd.unique(np.append(listed, np.array(context, int)))
     about.loc[wanted, "absent"] = f"It is past this page's limit of {limits}."
@@ -75,7 +79,7 @@ def embed(
     stems = [""] * len(images)
     uris: dict[str, str] = {}
     spent = 0
-    reader = _Reader(dataset, images, preprocessing, side)
+    reader = _Reader(dataset, images, preprocessing, side, quality)
     for found in reader.encoded(wanted[: limits.images], len(listed), limits.megapixels):
         cost = sum(map(len, found.uris))
         if spent + cost > limits.megabytes * _MEGABYTE:
@@ -86,22 +90,24 @@ def embed(
             about.loc[found.row, ["width", "height"]] = found.size
             stems[found.row] = str(found.row)
             uris |= {f"{found.row}-{number}.jpg": uri for number, uri in enumerate(found.uris)}
+    pictured = about[about["absent"] == ""]
     return Embedded(
         pictures=PictureSet(windows, stems, Coded.of(about), uris),
-        count=sum(map(bool, stems)),
+        count=len(pictured),
         megabytes=spent / _MEGABYTE,
-        side=side,
+        side=side if (pictured[["width", "height"]] > side).any(axis=None) else None,
         lacking=sum(not stems[row] for row in listed),
         limits=limits,
     )
 
 
+@dataclass(frozen=True)
 class _Reader:
-    def __init__(self, dataset: Dataset, images: pd.DataFrame, preprocessing: Preprocessing, side: int) -> None:
-        self.dataset = dataset
-        self.images = images
-        self.preprocessing = preprocessing
-        self.side = side
+    dataset: Dataset
+    images: pd.DataFrame
+    preprocessing: Preprocessing
+    side: int
+    quality: int
 
     def encoded(self, rows: np.ndarray, listed: int, megapixels: int) -> Iterator[_Encoded]:
         """Each file is read once. The first `listed` rows come before any of the others."""
@@ -142,7 +148,8 @@ class _Reader:
             windows = windows_of(self.preprocessing, frame)
         except Unreadable as error:
             return _Encoded(row, absent=f"It cannot be shown as the others are: {error}.")
-        uris = [data_uri("jpeg", encode(shrink(window, self.side), ".jpg", _JPEG)) for window in windows]
+        options = (cv2.IMWRITE_JPEG_QUALITY, self.quality, cv2.IMWRITE_JPEG_OPTIMIZE, 1)
+        uris = [data_uri("jpeg", encode(shrink(window, self.side), ".jpg", options)) for window in windows]
         return _Encoded(row, frame.size, uris)
 
 

@@ -8,21 +8,27 @@ import { cell } from "viewer/study.js";
 /** @import { Study } from "viewer/study.js" */
 
 const MOST_BOXES = 12; // that are listed; all are drawn
-const COLUMNS = ["Model", "Score", "Threshold", "Probability", "Says"];
+const COLUMNS = ["Model", "Probability", "Score", "Says"];
 
-/** @param {number | null} value @param {number} decimals */
-function number(value, decimals) {
-  return value === null ? "–" : value.toFixed(decimals);
+/** Such as "0.81 ≥ 0.30". @param {number | null} value @param {number | null} threshold */
+function against(value, threshold) {
+  if (value === null) return "–";
+  if (threshold === null) return value.toFixed(2);
+  // A number must not look equal to a threshold that it misses.
+  const decimals = [2, 3, 4].find((count) => value.toFixed(count) !== threshold.toFixed(count));
+  const sign = value > threshold ? ">" : "<";
+  return decimals
+    ? `${value.toFixed(decimals)} ${sign} ${threshold.toFixed(decimals)}`
+    : `${value.toFixed(2)} ≈ threshold`;
 }
 
 /** @param {Reading[]} readings @param {number} row */
 function table(readings, row) {
-  const rows = readings.map(({ model, scores, threshold, probabilities, says }) => {
-    const score = scores[row];
-    // A score must not look equal to a threshold that it misses.
-    const decimals = [2, 3].find((count) => number(score, count) !== number(threshold, count)) ?? 4;
-    const cells = [number(score, decimals), number(threshold, decimals), number(probabilities[row], 2)];
-    return make("tr", "", ...[model, ...cells, cell(says, row)].map((text) => make("td", "", text)));
+  const rows = readings.map((reading) => {
+    const probability = against(reading.probabilities[row], reading.threshold_probability);
+    const score = against(reading.scores[row], reading.threshold);
+    const cells = [reading.model, probability, score, cell(reading.says, row)];
+    return make("tr", "", ...cells.map((text) => make("td", "", text)));
   });
   const header = make("tr", "", ...COLUMNS.map((text) => make("th", "", text)));
   return make("div", "scroll", make("table", "", header, ...rows));
@@ -67,7 +73,7 @@ export function legend(study, list) {
   const opinion = study.opinion(list);
   const model = study.reading(list, "images")?.model;
   const items = [];
-  if (opinion?.detector) items.push(keyed("predicted", `Box of the ${opinion.detector}, with its own score`));
+  if (opinion?.detector) items.push(keyed("predicted", `Box of the ${opinion.detector}, with its score`));
   if (study.trueBoxes.size) items.push(keyed("true", "True box"));
   if (pictures.about.values.some(({ heat }) => heat)) {
     items.push(keyed("heat", "Heat map: where the classifier looked, on flagged images without a box"));
@@ -82,6 +88,12 @@ export function legend(study, list) {
     }
     if (opinion?.images.values.some(({ tone }) => tone === "undecided")) items.push(keyed("failed", "Not scored"));
   }
-  if (model) items.push(keyed("", "Thresholds apply to raw scores. Probabilities are calibrated on validation."));
-  return items;
+  if (model)
+    items.push(
+      keyed(
+        "",
+        "In the tables, each number stands before its threshold. Probabilities are scores, calibrated on validation.",
+      ),
+    );
+  return items.length ? [make("h3", "", "Legend"), make("ul", "", ...items)] : [];
 }

@@ -25,6 +25,16 @@ export function make(tag, className, ...children) {
   return element;
 }
 
+/**
+ * @template {keyof SVGElementTagNameMap} Tag
+ * @param {Element} parent @param {Tag} tag @param {Record<string, string | number>} attributes
+ */
+export function addSvg(parent, tag, attributes) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
+  return parent.appendChild(element);
+}
+
 /** @param {string} text @param {string} tone */
 export function badge(text, tone) {
   return make("span", `badge ${tone}`, text);

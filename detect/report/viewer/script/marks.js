@@ -1,6 +1,6 @@
 // Boxes and their labels, drawn in screen pixels so that lines and letters keep their size at any zoom.
 
-import { clamp } from "viewer/dom.js";
+import { addSvg, clamp } from "viewer/dom.js";
 
 /** @import { Box } from "viewer/study.js" */
 /** @typedef {{ x1: number, y1: number, x2: number, y2: number }} Rectangle */
@@ -8,6 +8,7 @@ import { clamp } from "viewer/dom.js";
 const LABEL_HEIGHT = 15;
 const BASELINE = 11.5;
 const OUTSET = 2; // outlines lie just outside a box, so that they hide nothing of a small finding
+const LABEL_WEIGHT = 10; // a label over a box hides little, but of two that cross neither can be read
 const MOST_LABELS = 30; // more, and they would hide the image; zooming in shows the rest
 
 /** @param {Rectangle} one @param {Rectangle} other */
@@ -18,10 +19,10 @@ function sharedArea(one, other) {
 }
 
 /**
- * The side of `box` on which a label hides least of what is `taken`.
- * @param {Rectangle} box @param {number} width @param {Rectangle} view @param {Rectangle[]} taken
+ * The side of `box` on which a label hides least.
+ * @param {Rectangle} box @param {number} width @param {Rectangle} view @param {(place: Rectangle) => number} hiddenBy
  */
-function placeLabel(box, width, view, taken) {
+function placeLabel(box, width, view, hiddenBy) {
   const above = box.y1 - OUTSET - LABEL_HEIGHT;
   const below = box.y2 + OUTSET;
   const corners = [
@@ -29,6 +30,8 @@ function placeLabel(box, width, view, taken) {
     [box.x1, below],
     [box.x2 + 2 * OUTSET, box.y1],
     [box.x1 - 2 * OUTSET - width, box.y1],
+    [box.x2 + 2 * OUTSET, box.y2 - LABEL_HEIGHT],
+    [box.x1 - 2 * OUTSET - width, box.y2 - LABEL_HEIGHT],
     [box.x2 - width, above],
     [box.x2 - width, below],
   ];
@@ -37,18 +40,8 @@ function placeLabel(box, width, view, taken) {
     const y1 = clamp(y, 0, view.y2 - LABEL_HEIGHT);
     return { x1, y1, x2: x1 + width, y2: y1 + LABEL_HEIGHT };
   });
-  const hidden = places.map((place) => taken.reduce((sum, other) => sum + sharedArea(place, other), 0));
+  const hidden = places.map(hiddenBy);
   return places[hidden.indexOf(Math.min(...hidden))];
-}
-
-/**
- * @template {keyof SVGElementTagNameMap} Tag
- * @param {SVGElement} parent @param {Tag} tag @param {Record<string, string | number>} attributes
- */
-function add(parent, tag, attributes) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
-  return parent.appendChild(element);
 }
 
 /** @param {Box} box */
@@ -72,22 +65,26 @@ export function drawMarks(svg, boxes, view) {
       width: box.x2 - box.x1 + 2 * OUTSET,
       height: box.y2 - box.y1 + 2 * OUTSET,
     };
-    const group = add(svg, "g", { class: kindOf(box) });
-    add(group, "rect", { ...outline, class: "halo" });
-    add(group, "rect", outline);
+    const group = addSvg(svg, "g", { class: kindOf(box) });
+    addSvg(group, "rect", { ...outline, class: "halo" });
+    addSvg(group, "rect", outline);
   }
   const labelled = inView.slice(0, MOST_LABELS);
   const labels = labelled.map((box) => {
-    const label = add(svg, "text", { class: kindOf(box) });
+    const label = addSvg(svg, "text", { class: kindOf(box) });
     label.textContent = labelOf(box);
     return label;
   });
   const widths = labels.map((label) => label.getComputedTextLength());
   /** @type {Rectangle[]} */
-  const taken = [...inView];
+  const placed = [];
+  const hiddenBy = (/** @type {Rectangle} */ place) => {
+    const covered = (/** @type {number} */ sum, /** @type {Rectangle} */ other) => sum + sharedArea(place, other);
+    return inView.reduce(covered, 0) + LABEL_WEIGHT * placed.reduce(covered, 0);
+  };
   labelled.forEach((box, number) => {
-    const place = placeLabel(box, widths[number], view, taken);
-    taken.push(place);
+    const place = placeLabel(box, widths[number], view, hiddenBy);
+    placed.push(place);
     labels[number].setAttribute("x", String(place.x1));
     labels[number].setAttribute("y", String(place.y1 + BASELINE));
   });

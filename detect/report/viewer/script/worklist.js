@@ -48,10 +48,10 @@ export class WorklistView {
     const all = counted(list.rows.length, nounOf(list));
     const words = [entries.length < list.rows.length ? `${entries.length.toLocaleString("en")} of ${all}.` : `${all}.`];
     const reading = this.study.reading(list, list.level);
-    if (reading) words.push(`Probability: ${reading.model}.`);
     const threshold = reading?.threshold_probability ?? null;
-    if (threshold !== null) words.push(`Its threshold: ${threshold.toFixed(2)}.`);
-    find("#listed", HTMLElement).textContent = words.join(" ");
+    const limit = threshold === null ? "" : `, threshold ${threshold.toFixed(2)}`;
+    if (reading) words.push(`Probability (${reading.model})${limit}.`);
+    find("#listed", HTMLElement).textContent = words.join("\n");
   }
 
   /** Marks an entry, and scrolls it into view. @param {number} entry */
