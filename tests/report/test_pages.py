@@ -15,12 +15,14 @@ FEW = {"resamples": 50}
 
 def listed(page):
     """The names in the open list, read by going through it."""
-    names = []
-    page.focus("#entries")
-    for _ in range(int(page.get_attribute(".entry", "aria-setsize"))):
-        names.append(page.text_content(".entry[aria-selected=true] .name"))
-        page.keyboard.press("ArrowDown")
-    return names
+    return page.eval_on_selector(
+        "#entries",
+        """list => Array.from({length: list.querySelector(".entry").ariaSetSize}, () => {
+            const name = list.querySelector("[aria-selected=true] .name").textContent;
+            list.dispatchEvent(new KeyboardEvent("keydown", {key: "ArrowDown", bubbles: true}));
+            return name;
+        })""",
+    )
 
 
 def test_the_comparison_and_the_audit_are_single_files(study, visit, tmp_path):
@@ -153,4 +155,4 @@ def test_a_short_run_on_real_x_rays(tmp_path, visit):
     assert set(names) == hits
     expect(page.locator("#pane .pixels")).to_have_attribute("alt", names[-1])
     for kind, boxes in {"predicted": found.boxes, "true": dataset.boxes}.items():
-        expect(page.locator(f"#pane .marks g.{kind}")).to_have_count((boxes["image_id"] == names[-1]).sum())
+        expect(page.locator(f"#pane .marks g.{kind}")).to_have_count(list(boxes["image_id"]).count(names[-1]))
