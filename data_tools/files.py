@@ -16,7 +16,6 @@ from data_tools.limits import MAX_CONFIG_BYTES, MAX_LABEL_BYTES
 
 # What Excel and Notepad save. With more to choose from, a few accents are taken for another alphabet.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_ANY_MESS = 100  # tables are far messier than the prose that the library expects
 
 
 def check_size(path: Path, limit: int = MAX_LABEL_BYTES) -> None:
@@ -28,7 +27,9 @@ def check_size(path: Path, limit: int = MAX_LABEL_BYTES) -> None:
 
 def read_text(path: Path, limit: int = MAX_LABEL_BYTES) -> str:
     check_size(path, limit)
-    text = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=_ANY_MESS).best()
+    # With no sample to judge, the first encoding that can decode the file wins. A sample is judged as
+    # prose, by which valid UTF-8 with rare letters loses to Windows-1252.
+    text = from_bytes(path.read_bytes(), steps=1, chunk_size=0, cp_isolation=_ENCODINGS).best()
     if text is None:
         raise UserError(f"{path}: not text that can be read. Save it as UTF-8 (in Excel: 'CSV UTF-8').")
     return str(text)

@@ -18,7 +18,8 @@ from data_tools.limits import MAX_WORKBOOK_BYTES
 
 CORNERS = ["x1", "y1", "x2", "y2"]
 BLANKS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-"]
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")  # the last two only so as to say that they are not read
+OLD_WORKBOOKS = (".xls", ".ods")  # known only so as to say that they are not read
+WORKBOOKS = (".xlsx", ".xlsm", *OLD_WORKBOOKS)
 _FORMULA = r"[=+\-@'\t\r]"
 _GROUPED = r"-?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 may be a thousand or a little over one
 _HEADER_WITHIN = 50  # lines

@@ -10,13 +10,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from data_tools.catalogue.names import folder_of
 from data_tools.errors import UserError
 from data_tools.labels.matching import Matcher, without_zeros
 from data_tools.labels.source import DRAWN, Source
 
 
 def _folders_of(images: pd.DataFrame) -> pd.Series:
-    return pd.Series([file.rpartition("/")[0] for file in images["file"].tolist()], images.index, dtype=str)
+    return pd.Series([folder_of(file) for file in images["file"].tolist()], images.index, dtype=str)
 
 
 def _known_names(images: pd.DataFrame) -> set[str]:
@@ -29,7 +30,7 @@ def restore_zeros(sources: list[Source], images: pd.DataFrame, pattern: str | No
     """In tables of patients, 49 becomes 049 where the images know only that."""
     rows = pd.concat([source.rows[["name", "patient"]] for source in sources])
     listed = set(rows["patient"][rows["name"] == ""].unique())
-    if not any(map(str.isdecimal, listed)):
+    if not any(without_zeros(name).isdecimal() for name in listed):
         return sources
     known = _known_names(images) | set(rows["patient"][rows["name"] != ""].unique())
     if pattern not in (None, "image"):
@@ -48,7 +49,7 @@ def restore_zeros(sources: list[Source], images: pd.DataFrame, pattern: str | No
 def attach_to_files(source: Source, images: pd.DataFrame, matcher: Matcher) -> pd.DataFrame:
     rows = source.rows.copy()
     named = rows["name"] != ""
-    framed = rows["name"][rows["name"].str.contains("#", regex=False)].str.extract(r"^(.+)#(\d+)$").dropna()
+    framed = rows["name"][rows["name"].str.contains("#", regex=False)].str.extract(r"^(.+)#(\d+)(?:\.png)?$").dropna()
     framed = framed[[matcher.find(name) < 0 for name in rows["name"][framed.index]]] if len(framed) else framed
     if len(framed):  # our own NAME#FRAME
         rows.loc[framed.index, ["name", "slice"]] = framed.to_numpy()

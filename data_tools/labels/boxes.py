@@ -97,7 +97,9 @@ def _refuse_off_image(rows: pd.DataFrame, drawn: np.ndarray, clipped: np.ndarray
     # A label that states the image's size, or is a share of it, has been checked against it.
     unchecked = off & ~rows["relative"].to_numpy() & rows["stated_width"].isna().to_numpy()
     is_many = unchecked.sum() >= _FEWEST and off.mean() > _MOST_OFF_IMAGE
-    if not is_many and not (off.sum() >= _FEWEST and off.mean() > 0.5) and not (off.any() and not area.any()):
+    is_most = off.sum() >= _FEWEST and off.mean() > 0.5
+    none_is_left = off.any() and not area.any()
+    if not (is_many or is_most or none_is_left):
         return
     first = int(off.argmax())
     image = images.iloc[rows["image"].iloc[first]]

@@ -137,7 +137,9 @@ def _name_boxes(rows: pd.DataFrame, findings: list[str], settings: DataSettings)
     nameless = drawn & (rows["class"] == "")
     if not nameless.any():
         return findings
-    if len(findings) == 1 and (nameless == drawn).all() or len(findings) == 1 and (rows["crowd"] | ~nameless).all():
+    no_box_is_named = (nameless == drawn).all()
+    only_crowds_are_nameless = rows["crowd"][nameless].all()
+    if len(findings) == 1 and (no_box_is_named or only_crowds_are_nameless):
         rows.loc[nameless, "class"] = findings[0]
         return findings
     stated = rows[(rows["state"] == State.POSITIVE) & (rows["class"] != "")].drop_duplicates(["image", "class"])

@@ -45,7 +45,11 @@ def _search(inputs: Inputs, context: Context) -> Gathered:
     """Under IMAGES, and in what `Inputs` found beside it."""
     beside = [f"../{path.name}" for path in inputs.labels if path.is_file()]
     documents = _candidates(inputs.root, [*inputs.documents, *beside], [inputs.splits], context)
-    reading = read_files(inputs.root, documents, context)
+    try:
+        reading = read_files(inputs.root, documents, context)
+    except UserError as error:
+        advice = "If this file holds no labels, name those that do with --labels, or with --set label_format=NAME."
+        raise UserError(f"{error} {advice}") from error
     gathered = Gathered(reading.sources, reading.unrecognised)
     for folder in filter(Path.is_dir, inputs.labels):
         _read_folder(gathered, folder, inputs, context)

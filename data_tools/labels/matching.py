@@ -15,14 +15,16 @@ from data_tools.pixels.read import EXTENSION
 # Folders that say what kind of file they hold, and so differ between an image and its label.
 _KINDS = {"", ".", "images", "labels", "annotations", "masks", "jpegimages", "imagestr", "labelstr"}
 _DEEPEST = 12  # parts of a path that are compared, since each depth needs an index
+_WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0)?")
 _NUMBERED = re.compile(r"(.*?)[\W_]*(\d+)")
 
 Parts = tuple[str, ...]
 
 
 def without_zeros(text: str) -> str:
-    """A number as a spreadsheet leaves it: 007 becomes 7. Other text is unchanged."""
-    return (text.lstrip("0") or "0") if text.isdecimal() else text
+    """A number as a spreadsheet leaves it: 007 and 7.0 become 7. Other text is unchanged."""
+    found = _WHOLE_NUMBER.fullmatch(text)
+    return (found[1].lstrip("0") or "0") if found else text
 
 
 def _parts(name: str) -> Parts:
@@ -47,6 +49,9 @@ class Matcher:
         """The name of every folder above an image, in lower case."""
         return {folder for path in self._paths for folder in path[:-1]}
 
+    def knows(self, name: str) -> bool:
+        return bool(self._candidates(name))
+
     def find(self, name: str) -> int:
         """For trying a name out: one that fits several files matches none."""
         numbers = self._candidates(name)
@@ -66,7 +71,7 @@ class Matcher:
             *above, stem = parts = _parts(name)[-_DEEPEST:]
             if stems[stem] == 1 and len(same := self._ending((stem,))) == 1 and not self.folders & set(above[-1:]):
                 found[name] = same[0]
-            elif any(map(str.isdecimal, parts)):
+            elif any(map(_WHOLE_NUMBER.fullmatch, parts)):
                 numbers = self._ending(tuple(map(without_zeros, parts)), zeros=False)
                 found[name] = self._only(name, [number for number in numbers if number not in taken])
         return [found[name] for name in names]
@@ -109,6 +114,7 @@ class Matcher:
         *above, stem = parts
         if not above and "_" in stem:
             yield self._ending(tuple(stem.rsplit("_", 1)))  # DeepLesion writes folder/file as folder_file
+        yield self._ending((*above, EXTENSION.sub("", stem)))  # a.dcm.png is a picture of a.dcm, made for a tool
         yield self._ending((*above, stem.removesuffix("_image")))  # as SIIM's tables have it
         yield self._ending((*above, f"{stem}_0000"))  # nnU-Net's first channel
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from data_tools.catalogue.names import shape_of
 from data_tools.errors import UserError, some
 from data_tools.labels.formats import FORMATS
 from data_tools.labels.formats.table import TABLE
@@ -17,7 +18,7 @@ from data_tools.labels.source import Row, Source, make_rows
 from data_tools.labels.splits import SPLIT_WORDS
 from data_tools.labels.tabular.columns import header_keys
 from data_tools.pixels.read import EXTENSION
-from data_tools.tables import missing_header
+from data_tools.tables import OLD_WORKBOOKS, missing_header
 
 _MALFORMED = (KeyError, IndexError, TypeError, AttributeError, ValueError, OverflowError, RecursionError, csv.Error)
 _SUFFIXES = {suffix for kind in FORMATS for suffix in kind.suffixes}
@@ -53,22 +54,25 @@ def read_files(folder: Path, files: Sequence[str], context: Context) -> Reading:
     gathered: dict[Format, list[Row]] = defaultdict(list)
     paths: dict[Format, list[Path]] = defaultdict(list)
     place = place_of(folder, context)
+    wanted = context.settings.label_format
+    suffixes = {suffix for kind in FORMATS if wanted in (None, kind.name) for suffix in kind.suffixes}
     for name in files:
         inner = name[: name.rfind("/") + 1]
         file = LabelFile(folder / name, namesake=place + name.rpartition(".")[0], folder=place + inner, context=context)
-        kind = _format_of(file)
-        if kind is None:  # a fresh one, which holds no content
-            reading.unrecognised.append(replace(file))
-        elif context.settings.label_format not in (None, kind.name):
+        kind = _format_of(file) if file.suffix in suffixes and file.suffix not in OLD_WORKBOOKS else None
+        if wanted and not EXTENSION.search(name) and (kind.name != wanted if kind else file.suffix not in suffixes):
             context.notes.add("label files passed over", [file.path], "label_format names another format")
+        elif kind is None:  # a fresh one, which holds no content
+            reading.unrecognised.append(replace(file))
         elif kind.per_image:
             gathered[kind] += _rows(kind, file)
             paths[kind].append(file.path.parent)
         else:
             reading.sources.append(_source(file.path, kind, _rows(kind, file), folder))
     for kind, rows in gathered.items():
-        _refuse_damaged(kind, reading.unrecognised)
-        source = _source(Path(os.path.commonpath(set(paths[kind]))), kind, rows, folder)
+        home = Path(os.path.commonpath(set(paths[kind])))
+        _refuse_damaged(kind, [file for file in reading.unrecognised if file.path.is_relative_to(home)])
+        source = _source(home, kind, rows, folder)
         source.rows["name"] = without_own_folders(source.rows["name"].tolist(), context)
         reading.sources.append(source)
     return reading
@@ -105,17 +109,18 @@ def place_of(folder: Path, context: Context) -> str:
 def without_own_folders(names: list[str], context: Context) -> list[str]:
     """Names without the folders that they all start with and no image is in, such as yolo/.
 
-    One with a digit stays, since it may be a patient whose images are absent.
+    One that is numbered like an image's folder stays, since it may be a patient whose images are absent.
     """
     common = os.path.commonprefix([name.split("/")[:-1] for name in set(names)])
-    kept = [part for part in common if part.casefold() in context.matcher.folders or any(map(str.isdigit, part))]
+    shapes = set(map(shape_of, context.matcher.folders))
+    kept = [part for part in common if shape_of(part.casefold()) in shapes]
     return ["/".join([*kept, *name.split("/")[len(common) :]]) for name in names]
 
 
 def _refuse_damaged(kind: Format, others: list[LabelFile]) -> None:
     """Among files of a format with one for each image, an odd one is damaged, and not something else."""
     for file in others:
-        if file.suffix in kind.suffixes and file.context.matcher.find(file.namesake.rpartition("/")[2]) >= 0:
+        if file.suffix in kind.suffixes and file.context.matcher.knows(file.path.stem):
             _rows(kind, file)  # for the message that names the line
             raise UserError(f"{file.path}: not {kind.title}, like the files beside it. It needs {kind.needs}.")
 

@@ -91,10 +91,9 @@ def _refuse_false_negatives(
     if settings.skip_unreadable or settings.keep_size:  # then the user has asked to leave files out
         findings = findings[findings["file"] < 0]
     # Where other slices of the patient were found by their numbers, this one is simply not there.
-    numbered = matched["patient"][matched["state"].isin(FINDINGS) & (matched["slice"] != "")]
-    findings = findings[
-        ~((findings["file"] < 0) & (findings["slice"] != "") & findings["patient"].isin(set(numbered) - {""}))
-    ]
+    numbered = set(matched["patient"][matched["state"].isin(FINDINGS) & (matched["slice"] != "")]) - {""}
+    is_gap = (findings["file"] < 0) & (findings["slice"] != "") & findings["patient"].isin(numbered)
+    findings = findings[~is_gap]
     assumed = images[images["assumed_negative"]]
     if settings.skip_unmatched or findings.empty or assumed.empty:
         return

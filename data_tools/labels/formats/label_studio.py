@@ -2,7 +2,7 @@
 
 A completed task with no region and no choice is a negative. One that was skipped, or has only
 predictions, is unlabelled. Each annotator is a reader. Rectangles, ellipses and polygons give boxes;
-choices, key points and brush strokes give findings without one.
+choices, key points and brush strokes give findings without one. A control in `extra_columns` is not a label.
 """
 
 import json
@@ -21,7 +21,7 @@ from data_tools.pixels.read import EXTENSION
 _PERCENT = 100
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 _FLAT_KEYS = {"annotator", "annotation_id"}  # every flat export has these
-_CHOICE_KEYS = ("choice", "choices", "label", "labels", "class", "diagnosis", "finding")
+_CHOICES = re.compile(r"(choice|label|class|classe|categor(y|ie)|diagnosi|finding)s?|classification", re.IGNORECASE)
 _UPLOAD = re.compile(r"^.*/upload/(?:\d+/)?(?:[0-9a-f]{8}-)?")  # an uploaded file's name gets a random prefix
 
 
@@ -51,12 +51,16 @@ def _read(file: LabelFile) -> Iterator[Row]:
 
 def _whole_task(file: LabelFile, task: Any, where: str) -> Iterator[Row]:
     image = _image(file, task["data"], where)
-    done = [item for item in task.get("annotations") or task.get("completions") or [] if not item.get("was_cancelled")]
+    annotations = task.get("annotations") or task.get("completions") or []
+    done = [item for item in annotations if not (item.get("was_cancelled") or item.get("skipped"))]
     if not done:
         yield image | {"state": State.SILENT}
     for annotation in done:
         regions: dict[object, dict[str, Any]] = {}
-        for number, result in enumerate(annotation["result"]):  # a shape and its labels may be two results of one id
+        for number, result in enumerate(annotation["result"] or []):  # a shape and its labels may be two of one id
+            if result.get("from_name") in file.context.settings.extra_columns:
+                image[EXTRA + result["from_name"]] = "|".join(result["value"].get("choices", []))
+                continue
             size = {name: result[name] for name in ("original_width", "original_height") if name in result}
             regions.setdefault(result.get("id") or number, {}).update(result.get("value", {}), **size)
         person = annotation.get("completed_by") or ""
@@ -66,15 +70,17 @@ def _whole_task(file: LabelFile, task: Any, where: str) -> Iterator[Row]:
 
 def _flat_task(file: LabelFile, record: dict[str, Any], where: str) -> Iterator[Row]:
     """JSON-MIN and CSV put the task's data and each control's results side by side."""
-    chosen = file.context.settings.columns.get("class")
+    settings = file.context.settings
     regions = []
     data = {}
     for name, value in record.items():
-        if isinstance(value, str) and value.startswith(("[", "{")):
+        if isinstance(value, str) and re.match(r'\[?\s*\{\s*"', value):
             value = json.loads(value)
-        if isinstance(value, list | dict):
+        if name in settings.extra_columns:
+            data[name] = value
+        elif isinstance(value, list | dict):
             regions += [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
-        elif value and (name == chosen or name.lower() in _CHOICE_KEYS):
+        elif value and (name == settings.columns.get("class") or _CHOICES.fullmatch(name)):
             regions.append({"choices": [value]})
         elif name not in _BOOKKEEPING:
             data[name] = value
@@ -101,7 +107,10 @@ def _image(file: LabelFile, data: dict[str, Any], where: str) -> Row:
         name = parse_qs(address.query).get("d", [unquote(address.path)])[0]
     if _UPLOAD.match(name):
         name = _before_upload(file, _UPLOAD.sub("", name))
+    if isinstance(own := data.get("image_id"), str) and EXTENSION.search(own.partition("#")[0]):
+        name = own  # the tool was shown a picture that was made of this image
     others = {EXTRA + other: str(value) for other, value in data.items() if other != key and value is not None}
+    others.pop(EXTRA + "image_id", None)
     patient = others.pop(EXTRA + "patient_id", "") or others.pop(EXTRA + "patient", "")
     return {"where": where, "name": name, "patient": patient, **others}
 

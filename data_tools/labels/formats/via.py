@@ -1,11 +1,12 @@
 """VGG Image Annotator 1 and 2: a project, or its annotations as JSON or CSV. A file with no region is a negative.
 
 The class is a region's one attribute; of several, the one named like a class or by `columns.class`.
-A file's attributes become extra columns. VIA 3, which is for video, is not read.
+A file's own attributes become extra columns, but for one named like a class.
+VIA 3, which is for video, is not read.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import degrees
 from typing import Any
 
@@ -31,8 +32,12 @@ def _read(file: LabelFile) -> Iterator[Row]:
     key = _class_attribute(file, [region for entry in entries.values() for region in entry["regions"]])
     for where, entry in entries.items():
         image = {"where": where, "name": file.locate(str(entry["filename"]))}
-        image |= {EXTRA + name: _text(value) for name, value in (entry.get("file_attributes") or {}).items()}
-        if not entry["regions"]:
+        about = {name: _text(value) for name, value in (entry.get("file_attributes") or {}).items()}
+        own_class = about.pop(_named_like_a_class(file, about), "")
+        image |= {EXTRA + name: value for name, value in about.items()}
+        if own_class:
+            yield image | {"state": State.POSITIVE, "class": own_class}
+        elif not entry["regions"]:
             yield image | {"state": State.NEGATIVE}
         for region in entry["regions"]:
             name = _text(region.get("region_attributes", {}).get(key, ""))
@@ -57,12 +62,17 @@ def _table_entries(file: LabelFile) -> Iterator[tuple[str, Any]]:
             yield f"{origin}, row {number}", {"filename": name, "file_attributes": about_file, "regions": regions}
 
 
+def _named_like_a_class(file: LabelFile, names: Iterable[str]) -> str:
+    settings = file.context.settings
+    spelled = {simplify(name): name for name in names if name not in settings.extra_columns}
+    wanted = map(simplify, [settings.columns.get("class", ""), *ALIASES["class"]]) if spelled else []
+    return next((spelled[name] for name in wanted if name in spelled), "")
+
+
 def _class_attribute(file: LabelFile, regions: list[Any]) -> str:
     names = {name for region in regions for name, value in region.get("region_attributes", {}).items() if value}
-    spelled = {simplify(name): name for name in names}
-    for wanted in [file.context.settings.columns.get("class", ""), *ALIASES["class"]]:
-        if simplify(wanted) in spelled:
-            return spelled[simplify(wanted)]
+    if name := _named_like_a_class(file, names):
+        return name
     if len(names) > 1:
         raise UserError(
             f"{file.path}: which of the VIA attributes {some(sorted(names))} is the class? "

@@ -39,7 +39,8 @@ def refuse_unused_boxes(extras: pd.DataFrame, used: list[str], origin: str) -> N
 def _is_coordinate(name: str, axis: str) -> bool:
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     joined = re.fullmatch(rf"{_PLACE}*{axis}{_PLACE}*", simplify(name))
-    return bool(joined or axis in words) and not _NOT_A_PLACE.search(simplify(name))
+    is_side = simplify(name) in (["left"] if axis == "x" else ["top"])
+    return bool(joined or is_side or axis in words) and not _NOT_A_PLACE.search(simplify(name))
 
 
 def _holds_shapes(cells: pd.Series) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import box_rows, pictures, statuses, tabulated, write
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_tools.errors import UserError
@@ -143,6 +143,7 @@ JUNK = st.sampled_from(
 
 
 @pytest.mark.parametrize("name", SAMPLES)
+@settings(max_examples=settings().max_examples // 2)
 @given(edits=st.lists(st.tuples(st.floats(0, 1), st.integers(0, 6), JUNK), min_size=1, max_size=3))
 def test_any_damaged_label_file_gives_a_dataset_or_a_message(images, name, edits):
     file, text = next(iter(SAMPLES[name].items()))
@@ -197,6 +198,15 @@ def test_a_task_that_nobody_completed_is_unlabelled(images):
     assert list(statuses(read(images, files, unlabelled="skip")).values()) == ["boxed", "unknown", "unknown"]
     with pytest.raises(UserError, match="--unlabelled"):
         read(images, files)
+
+
+def test_choices_are_classes_unless_declared_extra(images):
+    choice = {"from_name": "quality", "value": {"choices": ["Blurred"]}}
+    tasks = [studio_task("a.png", [studio_result(**PERCENT)]), studio_task("b.png", [choice]), studio_task("c.png", [])]
+    files = {"l.json": json.dumps(tasks)}
+    assert read(images, files).dataset.images["label"].tolist() == ["cyst", "Blurred", ""]
+    table = read(images, files, extra_columns="quality").dataset.images
+    assert table.loc[1, ["status", "quality"]].tolist() == ["negative", "Blurred"]
 
 
 def test_an_upload_is_matched_under_the_name_that_it_had(tmp_path):

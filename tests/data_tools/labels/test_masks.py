@@ -59,6 +59,14 @@ def test_colours_are_named_by_their_label_map(images, name, text):
         read(images, touching((128, 0, 0), (0, 0, 128)))
 
 
+@pytest.mark.parametrize("pattern", ["{}/a.png", "a_{}_mask.png"])
+def test_a_mask_for_each_class(images, pattern):
+    save(images.parent / "masks" / pattern.format("cyst"), touching(255, 0))
+    save(images.parent / "masks" / pattern.format("stone"), touching(0, 255))
+    for built in (tabulated(images, images.parent / "masks", unlabelled="skip"), tabulated(images, unlabelled="skip")):
+        assert [row[1:] for row in box_rows(built)] == [["cyst", *LEFT], ["stone", *RIGHT]]
+
+
 def test_every_instance_gets_a_box(images):
     pixels = np.zeros((30, 40), np.uint8)
     pixels[5:12] = np.repeat(np.arange(25, 251, 25), 4)

@@ -1,0 +1,93 @@
+"""The class of each region of a mask: from its value or, in masks of one value, from its file's name."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from data_tools.catalogue.names import stem_of, words_in
+from data_tools.errors import UserError
+from data_tools.labels.label_file import Context
+from data_tools.labels.masks.label_maps import LabelMap, find_label_map
+from data_tools.labels.masks.regions import SOFT
+from data_tools.labels.source import State
+from data_tools.tables import simplify
+
+_WHITE = {"1", "255", "65535", "#ffffff", SOFT}  # how one finding is marked, at each depth
+_OUTLINE = "255"  # Pascal VOC draws one around each object, and its label map leaves it out
+_UNLABELLED = "ignore"  # nnU-Net's name for what nobody looked at
+_FEWEST_INSTANCES = 3  # fewer values are as likely to be classes that always occur together
+_MOST_SPLIT = 0.1  # the share of instances that another may cut in two
+
+
+def name_classes(rows: pd.DataFrame, context: Context) -> pd.DataFrame:
+    """`class` holds each region's value, and is given its name. Background regions become empty rows."""
+    drawn = rows["state"] == State.BOX
+    given = context.settings.class_names
+    names = _value_names(rows[drawn], given)
+    classes = rows["class"].map(lambda value: names.get(value, value)).astype(str)
+    if (classes == "").all():
+        classes = rows["where"].map(_file_names(rows)).astype(str)
+    final = classes.map(lambda name: given.get(name, name))  # as `settle_classes` will make it
+    background = drawn & final.map(_is_background)
+    context.notes.add("mask regions skipped", rows["where"][background].unique(), "their value means background")
+    states = rows["state"].mask(background, State.EMPTY.value).mask(final == _UNLABELLED, State.UNCERTAIN.value)
+    return rows.assign(**{"state": states, "class": classes.where(states == State.BOX, "")})
+
+
+def _value_names(regions: pd.DataFrame, given: dict[str, str]) -> LabelMap:
+    """A value that is left out names itself, as do those that `given` will name."""
+    values = set(regions["class"].unique())
+    is_binary = len(values) == 1 or values <= _WHITE and (regions.groupby("where")["class"].nunique() == 1).all()
+    if is_binary and len(given) == 1 and given.keys() <= _WHITE:
+        return dict.fromkeys(values, next(iter(given)))
+    origin, names = find_label_map(Path(regions["where"].iloc[0]).parent)
+    if not names:
+        is_one_finding = values.isdisjoint(given) and (is_binary or _are_instances(regions))
+        return dict.fromkeys(values if is_one_finding else [SOFT], "")
+
+    findings = {name for value, name in names.items() if value != "0" and not _is_background(name)}
+    if is_binary and len(findings) == 1:
+        names = dict.fromkeys(values, findings.pop()) | names
+    elif values != {_OUTLINE}:
+        names = {_OUTLINE: "void"} | names
+    if len(odd := regions[~regions["class"].isin([*names, *given])]):
+        value = odd["class"].iloc[0]
+        cause = "was blurred or saved as JPEG, so its values are lost" if value == SOFT else f"has the value {value}"
+        raise UserError(
+            f"{odd['where'].iloc[0]} {cause}, and {origin} does not name its class. "
+            f"Use the masks as they were exported, or add --set 'class_names.{value}=NAME'."
+        )
+    return {value: name for value, name in names.items() if value not in given}
+
+
+def _is_background(name: str) -> bool:
+    return simplify(name) in ("background", "void", "unlabeled", "unlabelled")
+
+
+def _are_instances(regions: pd.DataFrame) -> bool:
+    """Masks that number their objects count up from the same value, and seldom use one for two regions.
+
+    So do the organs in volumes, which are therefore left as classes.
+    """
+    if not regions["class"].str.isdecimal().all() or (regions["slice"] != "").any():
+        return False
+    ranks = regions["class"].astype(float).rank(method="dense")
+    per_mask = ranks.groupby(regions["where"]).agg(["max", "nunique"])
+    count_up = (per_mask["max"] == per_mask["nunique"]).all()
+    once_each = regions.duplicated(["where", "name", "class"]).mean() < _MOST_SPLIT
+    return bool(ranks.max() >= _FEWEST_INSTANCES and count_up and once_each)
+
+
+def _file_names(rows: pd.DataFrame) -> dict[str, str]:
+    """Where an image has a mask for each class, as a_cyst.png and a_stone.png, the words in which they differ."""
+    pairs = rows[["where", "name"]].drop_duplicates("where")
+    own = {}
+    for mask, image in pairs.itertuples(index=False):
+        text = f"{Path(mask).parent.name} {stem_of(Path(mask).name)}"
+        shared = set(words_in(image))
+        own[mask] = [word for word in re.findall(r"[^\W\d_]+", text) if word.casefold() not in shared]
+    common = set.intersection(*map(set, own.values()))
+    names = {mask: " ".join(dict.fromkeys(word for word in words if word not in common)) for mask, words in own.items()}
+    differ = pairs["where"].map(names).groupby(pairs["name"]).nunique().max() > 1
+    return names if differ and all(names.values()) else dict.fromkeys(names, "")
