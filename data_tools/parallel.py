@@ -5,9 +5,11 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -18,8 +20,16 @@ from data_tools.errors import UserError
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Work is spread over images, so OpenCV's own threads would only compete with ours and torch's.
-cv2.setNumThreads(0)
+
+@contextmanager
+def one_opencv_thread() -> Iterator[None]:
+    """Work is spread over images, so OpenCV's own threads would only compete with ours and torch's."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(0)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(threads)
 
 
 def cores() -> int:
@@ -55,7 +65,7 @@ def map_on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         if sys.platform == "linux"
         else ThreadPoolExecutor(workers)
     )
-    with pool:
+    with one_opencv_thread(), pool:
         try:
             for results in ahead(pool, partial(_map_chunk, work), chunks, 4 * workers):
                 yield from results
@@ -75,6 +85,7 @@ def _follow_parent() -> None:
             parent.join()
             os._exit(1)
 
+    warnings.filterwarnings("ignore", module="pydicom")  # real files break the standard in harmless ways
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=wait, daemon=True).start()

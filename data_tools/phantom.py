@@ -10,11 +10,16 @@ import cv2
 import numpy as np
 import pandas as pd
 import pydicom
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
 
+from data_tools.results import Kind
 from data_tools.tables import write_table
 
 INTERCEPT = -1024
+UID_ROOT = "1.2.826.0.1.3680043.8.498"  # pydicom's, for made-up objects
+PHANTOM = Kind(
+    "demo", ("train.csv", "train_bounding_boxes.csv", f"train_images/{UID_ROOT}.*/*.dcm"), "train.csv", UID_ROOT
+)
 
 
 def draw_phantom(folder: Path, patients: int = 90, slices: int = 10, size: int = 128, seed: int = 0) -> None:
@@ -22,7 +27,7 @@ def draw_phantom(folder: Path, patients: int = 90, slices: int = 10, size: int =
     random = np.random.default_rng(seed)
     studies, boxes = [], []
     for number in range(patients):
-        study = f"1.2.826.0.1.3680043.8.498.{seed + 1}.{number + 1}"
+        study = f"{UID_ROOT}.{seed + 1}.{number + 1}"
         fractured = number % 2 == 0
         studies.append({"StudyInstanceUID": study, "patient_overall": int(fractured)})
         centre = size * random.uniform(0.42, 0.58, 2)
@@ -63,17 +68,23 @@ def _slice(
 
 
 def write_ct_slice(path: Path, hounsfield: np.ndarray, study: str, index: int) -> None:
+    """With the tags of the RSNA files and no more: no Modality, and a storage class in the file meta alone."""
     data = pydicom.Dataset()
     data.file_meta = pydicom.FileMetaDataset()
     data.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    data.SOPClassUID, data.SOPInstanceUID = CTImageStorage, generate_uid(entropy_srcs=[study, str(index)])
-    data.StudyInstanceUID, data.SeriesInstanceUID, data.FrameOfReferenceUID = (study, f"{study}.1", f"{study}.2")
-    data.PatientID, data.PatientName, data.Modality = study.rpartition(".")[2], "Synthetic^Phantom", "CT"
-    for name in ("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"):
-        setattr(data, name, "")
-    data.InstanceNumber, data.ImagePositionPatient = index + 1, [0, 0, 2 * index]
-    data.ImageOrientationPatient, data.PixelSpacing = [1, 0, 0, 0, 1, 0], [1, 1]
-    data.RescaleSlope, data.RescaleIntercept = 1, INTERCEPT
+    data.file_meta.MediaStorageSOPClassUID = CTImageStorage
+    data.file_meta.MediaStorageSOPInstanceUID = f"{study}.1.{index + 1}"
+    data.PatientID = study.rpartition(".")[2]
+    data.StudyInstanceUID = study
+    data.SeriesInstanceUID = f"{study}.1"
+    data.InstanceNumber = index + 1
+    data.ImagePositionPatient = [0, 0, 2 * index]
+    data.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
+    data.PixelSpacing = [1, 1]
+    data.WindowCenter = 500
+    data.WindowWidth = 2000
+    data.RescaleSlope = 1
+    data.RescaleIntercept = INTERCEPT
     stored = (hounsfield - INTERCEPT).clip(0, 4095).astype(np.uint16)
     data.set_pixel_data(stored, "MONOCHROME2", 12, generate_instance_uid=False)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,8 +1,10 @@
 """The command line: options in, one function of `detect` called, mistakes out as messages."""
 
 import errno
+import os
 import signal
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +13,7 @@ from typer import Argument, Option
 
 import detect
 from data_tools.errors import UserError
+from detect.machine import reuse_memory
 
 app = typer.Typer(
     help="Train a detector of findings on medical images, and compare it with a direct classifier. "
@@ -133,8 +136,16 @@ def export(
     _call("export", locals())
 
 
-def main() -> None:
+def _own_the_process() -> None:
+    """What the library may not do, since there the process is someone else's."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
+    warnings.filterwarnings("ignore", module="pydicom")  # real files break the standard in harmless ways
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # work is spread over images
+    reuse_memory()
+
+
+def main() -> None:
+    _own_the_process()
     try:
         app(prog_name="detect")
     except UserError as error:

@@ -1,11 +1,27 @@
 """Taking apart the path of a file, relative and with `/` between its parts."""
 
 import re
+from dataclasses import dataclass
 
 from data_tools.pixels.read import EXTENSION
 
 _DIGITS = re.compile(r"\d+")
 _LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A regular expression over paths. `above` is the folder that they are relative to, if it may look there too."""
+
+    text: str
+    above: str = ""
+
+    def search(self, name: str) -> re.Match[str] | None:
+        return re.search(self.text, name) or (re.search(self.text, f"{self.above}/{name}") if self.above else None)
+
+    def capture(self, name: str) -> str:
+        found = self.search(name)
+        return found[1] or "" if found else ""
 
 
 def folder_of(file: str) -> str:

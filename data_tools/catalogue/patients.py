@@ -1,19 +1,18 @@
-"""Who the patient of each image is, and which patients may be the same person."""
-
-import re
+"""The `group` of each image in a dataset, where labels too may name the patient."""
 
 import pandas as pd
 
+from data_tools.catalogue.names import Pattern
+from data_tools.catalogue.people import EACH_IMAGE
 from data_tools.errors import UserError, some
 
 
 def assign_groups(images: pd.DataFrame, by_labels: pd.Series, pattern: str | None) -> pd.Series:
     """From `--group`, else a patient column, else the DICOM header. Empty where none of them tells."""
-    if pattern == "image":
+    if pattern == EACH_IMAGE:
         return images["file"]  # the frames of a volume stay together
     if pattern is not None:
-        search = re.compile(pattern).search
-        groups = pd.Series([found[1] or "" if (found := search(name)) else "" for name in images["image_id"].tolist()])
+        groups = pd.Series(map(Pattern(pattern).capture, images["image_id"].tolist()), images.index)
         if (missed := groups == "").any():
             raise UserError(
                 f"--group '{pattern}' captures nothing in {missed.sum():,} images: "
@@ -21,9 +20,9 @@ def assign_groups(images: pd.DataFrame, by_labels: pd.Series, pattern: str | Non
             )
         return groups
     # An image that the table leaves out takes the table's name for the patient in its header.
-    both = pd.DataFrame({"header": images["patient"], "table": by_labels}).drop_duplicates()
+    both = pd.DataFrame({"header": images["person"], "table": by_labels}).drop_duplicates()
     both = both[(both != "").all(axis=1)].drop_duplicates("header", keep=False)
-    by_header = images["patient"].map(both.set_index("header")["table"]).astype("string").fillna(images["patient"])
+    by_header = images["person"].map(both.set_index("header")["table"]).astype("string").fillna(images["person"])
     return by_labels.mask(by_labels == "", by_header).astype(str)
 
 
@@ -33,7 +32,8 @@ def require_groups(images: pd.DataFrame) -> pd.Series:
     if (needed := missing & (images["status"] != "unknown")).any():
         raise UserError(
             f"No patient is known for {needed.sum():,} images ({some(images['image_id'][needed], 3)}), so one "
-            f"patient could end up in two splits. Add a patient_id column to the labels. {suggestion(images['file'])}"
+            f"patient could end up in two splits. (A PatientID such as ANONYMOUS, or one that most studies share, "
+            f"names nobody.) Add a patient_id column to the labels. {suggestion(images['file'])}"
         )
     return images["group"].mask(missing, images["file"])
 

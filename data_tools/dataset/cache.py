@@ -1,14 +1,21 @@
 """The pixel cache: each image decoded once, mapped and resized, in one file that is memory-mapped."""
 
 import hashlib
+import math
 import mmap
+import os
+import secrets
 import shutil
+import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from data_tools.console import track
 from data_tools.dataset.folder import Dataset
@@ -31,11 +38,12 @@ class PixelCache:
 
     @property
     def image_bytes(self) -> int:
-        return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         """`[H, W, C × len(rows)]`. Only one image is mapped at a time, so resident memory stays flat."""
-        size, images = self.image_bytes, []
+        size = self.image_bytes
+        images = []
         with self.path.open("rb") as file:
             for slot in self.slots[rows].tolist():
                 if slot < 0:
@@ -46,48 +54,104 @@ class PixelCache:
         return images[0] if len(images) == 1 else np.dstack(images)
 
 
+@dataclass(frozen=True)
+class _Ledger:
+    """What a pixel file holds. Each such file gets a name of its own, so no ledger can vouch for another's pixels."""
+
+    path: Path
+    pixels: Path
+    slots: np.ndarray
+    stamps: np.ndarray  # of each row's file when it was decoded, or -1
+
+    @classmethod
+    def open(cls, path: Path, rows: int, image_bytes: int) -> "_Ledger":
+        with suppress(OSError, ValueError, KeyError, zipfile.BadZipFile), np.load(path) as stored:
+            ledger = cls(path, path.with_name(str(stored["pixels"])), stored["slots"], stored["stamps"])
+            if ledger.pixels.stat().st_size >= (ledger.slots.max() + 1) * image_bytes:
+                return ledger
+        for orphan in path.parent.glob(f"{path.stem}*.pixels"):
+            orphan.unlink()
+        return cls(path, path.with_suffix(f".{secrets.token_hex(4)}.pixels"), np.full(rows, -1), np.full(rows, -1))
+
+    def save(self) -> None:
+        with self.pixels.open("rb+") as file:
+            os.fsync(file.fileno())
+        with atomic(self.path) as partial_path, partial_path.open("wb") as file:
+            np.savez(file, pixels=self.pixels.name, slots=self.slots, stamps=self.stamps)
+
+
+class _Job(NamedTuple):
+    """One file to decode."""
+
+    file: str
+    checksum: str
+    slots: dict[int, int]  # by frame, which is -1 for a single image
+    rows: list[int]
+
+
 def open_cache(dataset: Dataset, preprocessing: Preprocessing, rows: np.ndarray) -> PixelCache:
     """A cache that holds `rows`. Only those that it lacks, or whose file was touched, are decoded."""
     contents = "\0".join([*dataset.images["image_id"].tolist(), *dataset.images["checksum"].tolist()])
     key = hashlib.sha256((preprocessing.model_dump_json() + contents).encode()).hexdigest()[:16]
     width, height = preprocessing.canvas
-    path = dataset.path / "cache" / f"{width}x{height}-{key}.pixels"
-    path.parent.mkdir(exist_ok=True)
-    ledger = path.with_suffix(".npy")  # for each row, its slot and the stamp of its file when decoded
-
+    path = _writable_folder(dataset) / f"{width}x{height}-{key}.npz"
+    shape = height, width, preprocessing.channels
+    image_bytes = math.prod(shape) * np.dtype(preprocessing.dtype).itemsize
     with FileLock(path.with_suffix(".lock")):
-        state = np.load(ledger) if ledger.exists() else np.empty(0, np.int64)
-        cache = PixelCache(path, (height, width, preprocessing.channels), preprocessing.dtype, np.empty(0))
-        if not state.size or not path.exists() or path.stat().st_size < (state[0].max() + 1) * cache.image_bytes:
-            state = np.stack([np.full(len(dataset.images), -1), np.full(len(dataset.images), -1)])
-        slots, stamps = state
-        cache = PixelCache(path, cache.shape, cache.dtype, slots)
-
+        ledger = _Ledger.open(path, len(dataset.images), image_bytes)
         rows = np.unique(rows)
-        files = dataset.files.iloc[rows].tolist()
-        root = str(dataset.root)
-        now = {file: stamp(f"{root}/{file}") for file in dict.fromkeys(files)}
-        stale = rows[stamps[rows] != np.array([now[file] for file in files], np.int64)]
+        stamps = _stamps(dataset, rows)
+        stale = rows[ledger.stamps[rows] != stamps[rows]]
         if len(stale):
-            fresh = stale[slots[stale] < 0]
-            _check_room(path.parent, len(fresh) * cache.image_bytes)
-            slots[fresh] = slots.max() + 1 + np.arange(len(fresh))
-            with path.open("ab") as file:
-                file.truncate((slots.max() + 1) * cache.image_bytes)
-            jobs: dict[tuple[str, str], dict[int, int]] = {}
-            members: dict[str, list[int]] = {}
-            described = dataset.images[["frame", "checksum"]].assign(file=dataset.files).iloc[stale]
-            for row, frame, total, name in described.itertuples():
-                jobs.setdefault((name, total), {})[frame] = int(slots[row])
-                members.setdefault(name, []).append(row)
-            work = partial(_store, dataset.root, preprocessing, path)
-            done = track(map_on_all_cores(work, list(jobs.items())), "Filling the cache", len(jobs))
-            for count, name in enumerate(done, 1):
-                stamps[members[name]] = now[name]
-                if count % _SAVE_EVERY == 0 or count == len(jobs):
-                    with atomic(ledger) as partial_path, partial_path.open("wb") as file:
-                        np.save(file, state)
-    return cache
+            _allot(ledger, stale[ledger.slots[stale] < 0], image_bytes)
+            _fill(ledger, dataset, preprocessing, _jobs(dataset, ledger, stale), stamps)
+    return PixelCache(ledger.pixels, shape, preprocessing.dtype, ledger.slots)
+
+
+def _writable_folder(dataset: Dataset) -> Path:
+    """In the dataset or, if that is read-only, among the user's caches."""
+    folder = dataset.path / "cache"
+    if not os.access(folder if folder.exists() else dataset.path, os.W_OK):
+        folder = user_cache_path("detect") / "pixels"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _stamps(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """By row of the dataset, and only right for `rows`."""
+    files = dataset.files.iloc[rows].tolist()
+    root = str(dataset.root)
+    by_file = {file: stamp(f"{root}/{file}") for file in dict.fromkeys(files)}
+    stamps = np.zeros(len(dataset.images), np.int64)
+    stamps[rows] = [by_file[file] for file in files]
+    return stamps
+
+
+def _allot(ledger: _Ledger, rows: np.ndarray, image_bytes: int) -> None:
+    _check_room(ledger.path.parent, len(rows) * image_bytes)
+    ledger.slots[rows] = ledger.slots.max() + 1 + np.arange(len(rows))
+    with ledger.pixels.open("ab") as file:
+        file.truncate((ledger.slots.max() + 1) * image_bytes)
+
+
+def _jobs(dataset: Dataset, ledger: _Ledger, rows: np.ndarray) -> list[_Job]:
+    jobs: dict[str, _Job] = {}
+    described = dataset.images[["frame", "checksum"]].assign(file=dataset.files).iloc[rows]
+    for row, frame, total, file in described.itertuples():
+        job = jobs.setdefault(file, _Job(file, total, {}, []))
+        job.slots[frame] = int(ledger.slots[row])
+        job.rows.append(row)
+    return list(jobs.values())
+
+
+def _fill(
+    ledger: _Ledger, dataset: Dataset, preprocessing: Preprocessing, jobs: list[_Job], stamps: np.ndarray
+) -> None:
+    stored = map_on_all_cores(partial(_store, dataset.root, preprocessing, ledger.pixels), jobs)
+    for count, rows in enumerate(track(stored, "Filling the cache", len(jobs)), 1):
+        ledger.stamps[rows] = stamps[rows]
+        if count % _SAVE_EVERY == 0 or count == len(jobs):
+            ledger.save()
 
 
 def _check_room(folder: Path, needed: int) -> None:
@@ -99,10 +163,9 @@ def _check_room(folder: Path, needed: int) -> None:
         )
 
 
-def _store(root: Path, preprocessing: Preprocessing, path: Path, job: tuple[tuple[str, str], dict[int, int]]) -> str:
-    (name, expected), slots = job
-    source = root / name
-    if not source.is_file() or checksum(source) != expected:
+def _store(root: Path, preprocessing: Preprocessing, path: Path, job: _Job) -> list[int]:
+    source = root / job.file
+    if not source.is_file() or checksum(source) != job.checksum:
         raise UserError(
             f"{source} has changed or gone since the dataset was prepared, so its labels and leak checks may "
             "not hold. Restore it, or run `detect prepare` again with --overwrite."
@@ -110,10 +173,10 @@ def _store(root: Path, preprocessing: Preprocessing, path: Path, job: tuple[tupl
     try:
         with path.open("rb+") as file:
             for frame in read_frames(source):
-                if (slot := slots.get(-1 if frame.index is None else frame.index)) is not None:
+                if (slot := job.slots.get(-1 if frame.index is None else frame.index)) is not None:
                     pixels = preprocessing(frame)
                     file.seek(slot * pixels.nbytes)
                     file.write(pixels.data)
     except (Unreadable, NotAnImage) as error:
         raise UserError(f"{source}: {error}.") from error
-    return name
+    return job.rows

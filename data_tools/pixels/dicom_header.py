@@ -34,12 +34,10 @@ def read_headers(path: Path) -> list[Header]:
 
 def salvage_header(path: Path) -> Header:
     """Whose a damaged file is, if it was cut only after saying so in full."""
-    with suppress(Exception):  # whatever made it unreadable may strike again
-        data = pydicom.dcmread(path, force=True, stop_before_pixels=True)
-        if (last := max(data.keys())) > pydicom.tag.Tag("PatientBirthDate"):
-            del data[last]  # it may be cut short
-            return Header(**_whose(data))
-    return Header()
+    data = pydicom.dcmread(path, force=True, stop_before_pixels=True)
+    last = max(data.keys())
+    del data[last]  # it may be cut short
+    return Header(**_whose(data)) if last > pydicom.tag.Tag("PatientBirthDate") else Header()
 
 
 def storage_class(data: pydicom.Dataset) -> pydicom.uid.UID:

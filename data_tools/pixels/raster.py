@@ -38,10 +38,14 @@ def read_picture(path: Path, indices: bool = False) -> Iterator[Frame]:
                 raise Unreadable("damaged pixel data")
             yield plain_frame(np.atleast_3d(deep)[..., ::-1])
             return
-        ImageOps.exif_transpose(image, in_place=True)
-        as_stored = image.mode in ("L", "RGB", "F") or image.mode.startswith("I") or indices and image.mode == "P"
-        pixels = np.asarray(image if as_stored else image.convert("L" if image.mode in ("1", "LA") else "RGB"))
-        yield replace(plain_frame(pixels), lossy=image.format == "JPEG")
+        yield replace(plain_frame(displayed_pixels(image, indices)), lossy=image.format == "JPEG")
+
+
+def displayed_pixels(image: Image.Image, indices: bool = False) -> np.ndarray:
+    """Grey or RGB, without alpha. The image is turned in place, as its EXIF says."""
+    ImageOps.exif_transpose(image, in_place=True)
+    as_stored = image.mode in ("L", "RGB", "F") or image.mode.startswith("I") or indices and image.mode == "P"
+    return np.asarray(image if as_stored else image.convert("L" if image.mode in ("1", "LA") else "RGB"))
 
 
 def _has_deep_colour(image: Image.Image) -> bool:

@@ -4,8 +4,8 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -112,6 +112,19 @@ def read_headers(path: Path) -> list[Header]:
     """Those of the frames that `read_frames` would give, without decoding. Raises NotAnImage or Unreadable."""
     with decoding():
         return _reader(kind_of(path)).headers(path)
+
+
+def damaged_header(path: Path) -> Header:
+    """What a file that cannot be read still says of whose it is, and of where it lay."""
+    with suppress(NotAnImage, Unreadable):
+        first, *others = read_headers(path)
+        return replace(first, index=None, plane="", position=None) if others else first
+    with suppress(NotAnImage, Unreadable), decoding():
+        if kind_of(path) == "dicom":
+            from data_tools.pixels.dicom_header import salvage_header
+
+            return salvage_header(path)
+    return Header()
 
 
 def read_frames(path: Path, grid_of: Path | None = None) -> Iterator[Frame]:

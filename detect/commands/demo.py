@@ -4,39 +4,46 @@ from pathlib import Path
 
 from data_tools.console import say
 from data_tools.errors import UserError
-from data_tools.files import refuse_overwrite, remove
-from data_tools.phantom import draw_phantom
+from data_tools.phantom import PHANTOM, draw_phantom
+from data_tools.results import output_folder, own_files
 from detect.commands.compare import compare
 from detect.commands.predict import predict
 from detect.commands.prepare import prepare
 from detect.commands.train import train
 
-_FOLDERS = ["phantom", "dataset", "run", "results", "overlays"]
+_FOLDERS = ["dataset", "run", "results", "overlays"]
 
 
 def demo(out: str | Path = "demo", *, minutes: float = 0.9, patients: int = 120, overwrite: bool = False) -> Path:
     """Draw a synthetic CT phantom, and run every step on it. `minutes` is each model's training time."""
     out = Path(out)
-    if not overwrite:
-        refuse_overwrite(out, _FOLDERS)
-    if not (out / "phantom").exists() and any((out / name).exists() for name in _FOLDERS):
+    if not own_files(out / "phantom", PHANTOM) and any((out / name).exists() for name in _FOLDERS):
         raise UserError(f"{out} holds results that are not the demo's. Choose another --out.")
-    for name in _FOLDERS:
-        remove(out / name)
     say("1/5 Drawing a synthetic CT phantom as DICOM")
-    draw_phantom(out / "phantom", patients)
+    with output_folder(out / "phantom", PHANTOM, overwrite) as staging:
+        draw_phantom(staging, patients)
     say("2/5 detect prepare")
-    dataset = prepare(out / "phantom", out / "dataset", config="rsna-cspine", set={"fractions": (0.6, 0.15, 0.25)})
+    dataset = prepare(
+        out / "phantom",
+        out / "dataset",
+        config="rsna-cspine",
+        set={"fractions": (0.6, 0.15, 0.25)},
+        overwrite=overwrite,
+    )
     say("3/5 detect train")
     # From random weights, so that the demo needs no network.
     settings = {"weights": "none", "negatives_per_positive": 1, "crop": 0}
-    train(dataset.path, out / "run", minutes=minutes, size=128, backbone="resnet10t", set=settings)
+    train(dataset.path, out / "run", minutes=minutes, size=128, backbone="resnet10t", set=settings, overwrite=overwrite)
     say("4/5 detect compare")
-    compare(out / "run", out / "results")
+    compare(out / "run", out / "results", overwrite=overwrite)
     say("5/5 detect predict")
     shown = dataset.patients.query("split == 'test' and status == 'boxed'")["group"].head(3)
     predict(
-        out / "run", [out / "phantom" / "train_images" / name for name in shown], out / "overlays", truth=dataset.path
+        out / "run",
+        [out / "phantom" / "train_images" / name for name in shown],
+        out / "overlays",
+        truth=dataset.path,
+        overwrite=overwrite,
     )
     say(
         "\nThe data is synthetic, so these figures say nothing about real fractures. Open in a browser:\n"

@@ -1,36 +1,33 @@
 """`detect predict`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import pandas as pd
-
+from data_tools.catalogue.catalogue import Catalogue
+from data_tools.catalogue.entry import Fate
+from data_tools.catalogue.files import Files
 from data_tools.console import progress_bar, say
 from data_tools.dataset.folder import Dataset
-from data_tools.errors import UserError
-from data_tools.results import Kind, output_folder
+from data_tools.errors import UserError, some
+from data_tools.pixels.read import FORMATS
+from data_tools.results import Kind, output_folder, own_files
 from detect.config import ModelName, Precision, make_config
-from detect.inference.inputs import Failure, find_files
+from detect.extras import require_extra
 from detect.inference.predictor import load
 from detect.outputs.pictures import PICTURE_FILES, Pictures
 from detect.outputs.truth import TrueBoxes
-from detect.outputs.writer import FILES, Writer
+from detect.outputs.writer import TABLE_FILES, Predicted, Writer
 from detect.report.index import INDEX_FILES, write_index
 from detect.report.page import PAGE_MARK
 
-_PREDICTIONS = Kind("predict", (*FILES, *PICTURE_FILES, *INDEX_FILES), "index.html", PAGE_MARK)
+_PREDICTIONS = Kind(
+    "predict", (*TABLE_FILES, "dicom-sr/study-*.dcm", *PICTURE_FILES, *INDEX_FILES), "index.html", PAGE_MARK
+)
 
 
-@dataclass(frozen=True)
-class Predicted:
-    """The tables that were written."""
-
-    images: pd.DataFrame
-    boxes: pd.DataFrame
-    patients: pd.DataFrame
-    failed: list[Failure]
+_SKIPPED = {Fate.MASK: "masks", Fate.SCOUT: "scouts", Fate.COPY: "second copies of slices", Fate.OTHER: "other files"}
+_MOST_LISTED = 20
 
 
 def predict(
@@ -52,22 +49,59 @@ def predict(
     if overlays not in ("all", "positive", "none"):
         raise UserError(f"--overlays {overlays}: choose all, positive or none.")
     make_config(group=group)
-    paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
-    files = find_files(paths, skip=[out, out / "overlays"])
+    paths = [inputs] if isinstance(inputs, str | Path) else inputs
+    files = Files.under(paths, without=[out / name for name in own_files(out, _PREDICTIONS)])
     predictor = load(run, threshold=threshold, only=only, precision=precision)
+    if dicom_sr:
+        require_extra("dicom", "highdicom")
+        if "detector" not in predictor.models:
+            raise UserError("--dicom-sr writes boxes, and this run has no detector.")
     true_boxes = TrueBoxes(Dataset.load(truth)) if truth else None
-    with output_folder(out, _PREDICTIONS, overwrite) as staging, progress_bar() as bar:
-        task = bar.add_task("Predicting", total=len(files))
-        pictures = Pictures(staging, overlays, true_boxes)
-        writer = Writer(staging, predictor, pictures, dicom_sr)
-        for chunk in predictor.chunks(files, group, on_file=lambda: bar.advance(task)):
-            writer.add(chunk)
-        predicted = Predicted(*writer.finish(), writer.failed)
-        write_index(staging, predicted.images, predicted.boxes, predicted.patients, predictor, pictures)
 
+    named = [files.root / name for name in files.asked_for]
+    with output_folder(out, _PREDICTIONS, overwrite, named) as staging, progress_bar() as bar:
+        catalogue = predictor.catalogue(files, group)
+        if not catalogue.having(Fate.IMAGE, Fate.FAILED):
+            raise UserError(f"None of the files is an image to score. {_skipped(catalogue)} {FORMATS} are read.")
+        progress = bar.add_task("Predicting", total=len(catalogue.having(Fate.IMAGE)))
+        pictures = Pictures(staging, overlays, true_boxes)
+        writer = Writer(predictor, files.root, catalogue)
+        for results in predictor.chunks(files.root, catalogue):
+            writer.add(results, pictures.add(results))
+            bar.advance(progress, len(results))
+        if true_boxes:
+            true_boxes.check()
+        predicted = writer.finish(staging)
+        write_index(staging, predicted.images, predicted.boxes, predicted.patients, predictor, pictures)
+        if dicom_sr:
+            from detect.outputs.dicom_sr import write_reports
+
+            version = predictor.description.versions["detect-findings"]
+            write_reports(staging / "dicom-sr", predicted.boxes, files.root, catalogue.having(Fate.IMAGE), version)
+
+    _tell(predicted, catalogue, "detector" in predictor.models)
+    say(f"Look at {out / 'index.html'}.")
+    return predicted
+
+
+def _skipped(catalogue: Catalogue) -> str:
+    sentences = []
+    for fate, what in _SKIPPED.items():
+        if entries := catalogue.having(fate):
+            sentences.append(f"Skipped {what} ({len(entries):,}): {some((entry.file for entry in entries), 3)}.")
+    return " ".join(sentences)
+
+
+def _tell(predicted: Predicted, catalogue: Catalogue, has_detector: bool) -> None:
+    if skipped := _skipped(catalogue):
+        say(skipped)
     for failure in predicted.failed:
         say(f"Failed: {failure.path}: {failure.reason}.")
+    incomplete = predicted.patients[predicted.patients["incomplete"] == 1]
+    if len(incomplete):
+        listed = some(incomplete["group"] + " (" + incomplete["problem"] + ")", _MOST_LISTED)
+        say(f"Incomplete, and so not called negative: {listed}.")
     scored = len(predicted.images) - len(predicted.failed)
-    boxes = f", with {len(predicted.boxes):,} boxes" if "detector" in predictor.models else ""
-    say(f"Scored {scored:,} images{boxes}; {len(predicted.failed):,} files failed. Look at {out / 'index.html'}.")
-    return predicted
+    boxes = f", with {len(predicted.boxes):,} boxes" if has_detector else ""
+    patients = len(predicted.patients)
+    say(f"Scored {scored:,} images of {patients:,} patients{boxes}; {len(predicted.failed):,} files failed.")

@@ -1,134 +1,188 @@
 """A run, loaded once, that scores paths and arrays."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from data_tools.catalogue.series import neighbours
+from data_tools.catalogue.catalogue import Catalogue, Hints
+from data_tools.catalogue.entry import Entry, Fate, grouped
+from data_tools.catalogue.files import Files
+from data_tools.catalogue.names import Pattern
+from data_tools.catalogue.survey import survey
 from data_tools.errors import UserError
-from data_tools.parallel import cores
+from data_tools.parallel import cores, one_opencv_thread
 from data_tools.pixels.frame import Units, Unreadable, plain_frame
-from data_tools.task import Task, column
+from data_tools.pixels.raster import displayed_pixels
 from detect.config import ModelName, Precision, make_config
 from detect.evaluation.operating import OperatingPoints
-from detect.inference.inputs import Failure, File, Item, Reader, find_files, stack
 from detect.inference.onnx_engine import EXPORT_FILE, OnnxEngine
-from detect.inference.result import NOT_LOCALIZED, Result
+from detect.inference.result import Result, is_flagged, reading_of
 from detect.inference.scoring import Engine, interpret
+from detect.inference.stream import Failure, Item, decoded, in_slice_order, with_neighbours
 from detect.run import Description, Run
 
-_CHUNK_BYTES = 1 << 25  # of decoded images held at once, unless one batch is more
+Pixels = np.ndarray | Image.Image
+
+# Many images are decoded, then scored, so that decoders and the network seldom compete for cores.
 _CHUNK_IMAGES = 128
+_CHUNK_BYTES = 1 << 25
+_MOST_BYTES = 1 << 28  # of decoded images held at once, even if they make no whole batch
 
 
 class Predictor:
     def __init__(
         self, description: Description, operating: OperatingPoints, engine: Engine, models: Sequence[str]
     ) -> None:
-        self.description, self.operating, self.engine, self.models = description, operating, engine, models
+        self.description = description
+        self.operating = operating
+        self.engine = engine
+        self.models = models
+
+    @property
+    def _reads_neighbours(self) -> bool:
+        return self.description.plan.slices > 1
 
     def predict(
-        self, inputs: str | Path | np.ndarray | Sequence[str | Path | np.ndarray], units: Units | None = None
+        self, inputs: str | Path | Pixels | Iterable[str | Path | Pixels], units: Units | None = None
     ) -> list[Result]:
         """One result an image. Raises UserError on a file that fails; `stream` goes on instead.
 
-        An array is `[H, W]` or `[H, W, C]`. `units` says what its values are where the type does
-        not: "hounsfield" for CT.
+        Pixels are a PIL image, or an array `[H, W]` or `[H, W, C]`. `units` says what their values are where the
+        type does not: "hounsfield" for CT.
         """
-        given = [inputs] if isinstance(inputs, str | Path | np.ndarray) else list(inputs)
-        if arrays := [item for item in given if isinstance(item, np.ndarray)]:
-            if len(arrays) < len(given):
+        given = [inputs] if isinstance(inputs, str | Path | Image.Image) or hasattr(inputs, "shape") else list(inputs)
+        paths = [item for item in given if isinstance(item, str | Path)]
+        if len(paths) < len(given):
+            if paths:
                 raise UserError("Give paths or arrays, not both at once.")
-            if self.description.plan.slices == 3:
+            if self._reads_neighbours:
                 raise UserError("This model reads neighbouring slices: give the ordered slices to predict_series.")
-            return self._results(self._from_arrays(arrays, units))
+            return self._results(self._from_arrays(given, units))
         results = []
-        for result in self.stream([item for item in given if not isinstance(item, np.ndarray)]):
+        for result in self.stream(paths):
             if isinstance(result, Failure):
                 raise UserError(f"{result.path}: {result.reason}.")
             results.append(result)
         return results
 
-    def predict_series(self, slices: Iterable[np.ndarray], units: Units | None = None) -> list[Result]:
+    def predict_series(self, slices: Iterable[Pixels], units: Units | None = None) -> list[Result]:
         """For evenly spaced slices in order, such as a `[slices, H, W]` volume."""
         items = self._from_arrays(slices, units)
-        if self.description.plan.slices == 3:
-            items = [
-                stack([items[row] for row in rows]) for rows in neighbours([0] * len(items), range(len(items)), True)
-            ]
+        if self._reads_neighbours and items:
+            items = list(with_neighbours(items, [item.entry for item in items], upright=True))
         return self._results(items)
 
-    def stream(self, paths: Sequence[str | Path]) -> Iterator[Result | Failure]:
-        """Files and folders of any number, in bounded memory."""
-        for chunk in self.chunks(find_files(paths)):
+    def stream(self, paths: str | Path | Sequence[str | Path]) -> Iterator[Result | Failure]:
+        """Files and folders of any number, in bounded memory. Each file that failed is told after the results."""
+        files = Files.under([paths] if isinstance(paths, str | Path) else paths)
+        catalogue = self.catalogue(files)
+        for chunk in self.chunks(files.root, catalogue):
             yield from chunk
+        yield from failures(files.root, catalogue)
 
-    def chunks(
-        self, files: Sequence[File], group: str | None = None, on_file: Callable[[], None] = lambda: None
-    ) -> Iterator[list[Result | Failure]]:
-        """Many images are decoded, then scored, so that decoders and the network seldom compete for cores."""
-        description, config = self.description, self.description.config
-        reader = Reader(description.preprocessing, description.plan.slices, config.series, group or config.group)
-        batch, held = self.engine.batch_size(description.plan.size), 0
-        items: list[Item] = []
+    def catalogue(self, files: Files, group: str | None = None) -> Catalogue:
+        """What this model cannot take has failed in it. Patterns may need a folder above the one that was given."""
+        config = self.description.config
+        task = self.description.task
+
+        def pattern(text: str | None) -> Pattern | None:
+            return Pattern(text, above=files.root.as_posix()) if text else None
+
+        hints = Hints(
+            series=pattern(config.series),
+            group=pattern(group),
+            trained_group=pattern(config.group),
+            classes=[*task.findings, task.negative],
+        )
+        catalogue = survey(files.root, files.names, hints)
+        names = f", or a name that fits '{config.series}'" if config.series else ""
+        unordered = f"it has no order, and this model reads neighbouring slices. It needs DICOM positions{names}"
+        for entry in catalogue.having(Fate.IMAGE) if self._reads_neighbours else ():
+            if not entry.series:
+                entry.fate, entry.reason = Fate.FAILED, unordered
+        for entry in catalogue.having(Fate.OTHER):
+            if entry.file in files.asked_for:
+                entry.fate = Fate.FAILED
+        return catalogue
+
+    def chunks(self, root: Path, catalogue: Catalogue) -> Iterator[list[Result]]:
+        """The results of a catalogue's images. Those that cannot be decoded or mapped become failed entries."""
+        preprocessing = self.description.preprocessing
+        images = catalogue.having(Fate.IMAGE)
         with ThreadPoolExecutor(cores()) as pool:
-            for item in reader.items(files, pool, on_file):
-                if isinstance(item, Failure):
-                    yield [item]
-                    continue
-                items.append(item)
-                held += item.frame.pixels.nbytes
-                if (
-                    len(items) % batch == 0
-                    and (held > _CHUNK_BYTES or len(items) >= _CHUNK_IMAGES)
-                    or held > 8 * _CHUNK_BYTES
-                ):
-                    yield list(self._results(items))
-                    items, held = [], 0
-            yield list(self._results(items))
+            if self._reads_neighbours and images:
+                items = decoded(root, in_slice_order(images), preprocessing, pool)
+                items = with_neighbours(items, images, preprocessing.upright)
+            else:
+                items = decoded(root, images, preprocessing, pool)
+            while chunk := self._next_chunk(items):
+                yield self._results(chunk)
 
-    def _from_arrays(self, arrays: Iterable[np.ndarray], units: Units | None) -> list[Item]:
+    @one_opencv_thread()
+    def _next_chunk(self, items: Iterator[Item]) -> list[Item]:
+        batch_size = self.engine.batch_size(self.description.plan.size)
+        chunk = []
+        held = 0
+        for item in items:
+            chunk.append(item)
+            held += item.frame.pixels.nbytes
+            enough = held > _CHUNK_BYTES or len(chunk) >= _CHUNK_IMAGES
+            if enough and len(chunk) % batch_size == 0 or held > _MOST_BYTES:
+                break
+        return chunk
+
+    def _from_arrays(self, arrays: Iterable[object], units: Units | None) -> list[Item]:
         items = []
-        for number, array in enumerate(arrays):
-            if array.ndim not in (2, 3) or not array.size:
-                raise UserError(f"Array {number} has the shape {array.shape}; an image is [H, W] or [H, W, C].")
+        for number, given in enumerate(arrays):
+            array = displayed_pixels(given.copy()) if isinstance(given, Image.Image) else np.asarray(given)
+            if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "buif":
+                raise UserError(f"Array {number} has the shape {array.shape}; an image is numbers [H, W] or [H, W, C].")
             frame = plain_frame(array)
             frame = replace(frame, units=units or frame.units)
+            entry = Entry(str(number), position=number, numbered=True)
             try:
-                items.append(Item(str(number), "", frame, self.description.preprocessing(frame)))
+                items.append(Item.of(entry, "", frame, self.description.preprocessing))
             except Unreadable as error:
                 raise UserError(f"Array {number}: {error}, or say what its values are with `units`.") from error
         return items
 
     def _results(self, items: list[Item]) -> list[Result]:
-        task, preprocessing = self.description.task, self.description.preprocessing
-        size, results = self.engine.batch_size(preprocessing.canvas), []
-        for batch in (items[start : start + size] for start in range(0, len(items), size)):
-            outputs = self.engine(np.stack([item.pixels for item in batch]))
-            scored = interpret(
-                outputs, [preprocessing.placement(item.frame.size, item.frame.header.turn) for item in batch], task
+        size = self.engine.batch_size(self.description.plan.size)
+        return [result for start in range(0, len(items), size) for result in self._batch(items[start : start + size])]
+
+    def _batch(self, items: list[Item]) -> Iterator[Result]:
+        task = self.description.task
+        outputs = self.engine(np.stack([item.pixels for item in items]))
+        scored = interpret(outputs, [item.placement for item in items], task)
+        columns = {name: values.tolist() for name, values in self.operating.apply(scored.scores, task).items()}
+        for number, item in enumerate(items):
+            row = {name: values[number] for name, values in columns.items()}
+            boxes = scored.boxes(number, task, self.operating.box_threshold()) if "detector" in self.models else []
+            reading = reading_of(row, task)
+            flagged = is_flagged(reading, task)
+            yield Result(
+                image_id=item.image_id,
+                reading=reading,
+                boxes=boxes,
+                columns=row,
+                flagged=flagged,
+                heat=scored.heat[number] if scored.heat is not None and flagged and not boxes else None,
+                item=item,
+                preprocessing=self.description.preprocessing,
             )
-            columns = {name: values.tolist() for name, values in self.operating.apply(scored.scores, task).items()}
-            for number, item in enumerate(batch):
-                row = {name: values[number] for name, values in columns.items()}
-                boxes = scored.boxes(number, task, self.operating.box_threshold()) if "detector" in self.models else []
-                reading = _reading(row, bool(boxes), task)
-                flagged = reading not in ("negative", task.negative)
-                heat = scored.heat[number] if scored.heat is not None and flagged and not boxes else None
-                results.append(Result(item.image_id, reading, boxes, row, flagged, heat, item, preprocessing))
-        return results
 
 
-def _reading(row: dict[str, Any], has_boxes: bool, task: Task) -> str:
-    if "detector_score" in row:
-        return "positive" if has_boxes else NOT_LOCALIZED if row.get("classifier_positive") else "negative"
-    if not task.has_any and not task.exclusive:
-        return "|".join(name for name in task.classes if row[column("classifier", "positive", name)]) or "negative"
-    return row.get("classifier_class") or ("positive" if row["classifier_positive"] else "negative")
+def failures(root: Path, catalogue: Catalogue) -> list[Failure]:
+    """One for each file, once the catalogue's images have been read."""
+    found = []
+    for file, (entry, *_) in grouped(catalogue.having(Fate.FAILED), lambda entry: entry.file).items():
+        owner, *others = catalogue.owners(entry)
+        found.append(Failure(file, str(root / file), entry.reason, group="" if others else owner))
+    return found
 
 
 def load(

@@ -1,7 +1,7 @@
 """What a model says of one image."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,9 +11,29 @@ from PIL import Image
 from data_tools.pixels.drawing import Box, draw_overlay
 from data_tools.pixels.geometry import Placement
 from data_tools.pixels.preprocessing import Preprocessing
-from detect.inference.inputs import Item
+from data_tools.task import Task, column
+from detect.inference.stream import Item
 
+# What an image or a patient is read as, if not as a class.
+POSITIVE = "positive"
 NOT_LOCALIZED = "positive, not localized"
+NEGATIVE = "negative"
+FAILED = "failed"
+INCOMPLETE = "incomplete"  # a patient in whom nothing was found, and of whom not all was seen
+
+
+def reading_of(row: Mapping[str, Any], task: Task) -> str:
+    """From a row of decisions."""
+    by_classifier = row.get(column("classifier", "positive"))
+    if (by_detector := row.get(column("detector", "positive"))) is not None:
+        return POSITIVE if by_detector else NOT_LOCALIZED if by_classifier else NEGATIVE
+    if not task.has_any and not task.exclusive:
+        return "|".join(name for name in task.classes if row[column("classifier", "positive", name)]) or NEGATIVE
+    return row.get(column("classifier", "class")) or (POSITIVE if by_classifier else NEGATIVE)
+
+
+def is_flagged(reading: str, task: Task) -> bool:
+    return reading not in (NEGATIVE, task.negative)
 
 
 class Decision(NamedTuple):
@@ -42,7 +62,7 @@ class Result:
 
     @property
     def placement(self) -> Placement:
-        return self.preprocessing.placement(self.item.frame.size, self.item.frame.header.turn)
+        return self.item.placement
 
     def overlay(self, true_boxes: Sequence[Box] = ()) -> Image.Image:
         frame = self.item.frame

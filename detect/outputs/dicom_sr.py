@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import highdicom
@@ -12,43 +12,44 @@ import pydicom
 from highdicom import sr
 from pydicom.sr.codedict import codes
 
+from data_tools.catalogue.entry import Entry
 from data_tools.console import say
-from data_tools.pixels.read import kind_of
+from data_tools.pixels.dicom_header import storage_class
 
 # Attributes that a report copies from its source, and that anonymisers often remove.
 _MAY_BE_EMPTY = "PatientID PatientName PatientBirthDate PatientSex StudyDate StudyTime StudyID AccessionNumber"
-_NEEDED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 
 
-def write_reports(
-    folder: Path, boxes: pd.DataFrame, sources: Mapping[str, tuple[str, int | None]], version: str
-) -> None:
-    """`sources` gives the file and frame of each image that has a box."""
-    headers = {
-        path: pydicom.dcmread(path, stop_before_pixels=True, force=True)
-        for path, _ in sources.values()
-        if kind_of(Path(path)) == "dicom"
-    }
-    headers = {path: header for path, header in headers.items() if all(header.get(name) for name in _NEEDED)}
-    studies = boxes["image_id"].map(
-        {name: headers[path].StudyInstanceUID for name, (path, _) in sources.items() if path in headers}
-    )
-    if skipped := int(studies.isna().sum()):
+def write_reports(folder: Path, boxes: pd.DataFrame, root: Path, images: Sequence[Entry], version: str) -> None:
+    with_boxes = set(boxes["image_id"])
+    entries = {entry.image_id: entry for entry in images if entry.image_id in with_boxes}
+    files = {entry.file for entry in entries.values() if entry.header.study and entry.header.series}
+    sources = {file: source for file in files if (source := _source(root / file)) is not None}
+    reported = boxes[[entries[image_id].file in sources for image_id in boxes["image_id"]]] if len(boxes) else boxes
+    if skipped := len(boxes) - len(reported):
         say(f"{skipped:,} boxes are in no DICOM report: their images are not DICOM, or lack UIDs.")
     folder.mkdir()
-    for number, (_, found) in enumerate(boxes.groupby(studies, sort=False), 1):
-        evidence = list({sources[name][0]: headers[sources[name][0]] for name in found["image_id"]}.values())
-        for name in _MAY_BE_EMPTY.split():
-            evidence[0].setdefault(name, "")
+    # By patient too, as strangers may have been given one study UID.
+    studies = [f"{entries[image_id].group}/{entries[image_id].header.study}" for image_id in reported["image_id"]]
+    for number, (_, found) in enumerate(reported.groupby(np.array(studies), sort=False), 1):
         uids = {finding: highdicom.UID() for finding in found["finding"]}
-        groups = [
-            _group(
-                box, headers[sources[box["image_id"]][0]], sources[box["image_id"]][1], uids[box["finding"]], version
-            )
-            for _, box in found.iterrows()
-        ]
+        groups = []
+        for _, box in found.iterrows():
+            entry = entries[box["image_id"]]
+            groups.append(_group(box, sources[entry.file], entry.header.index, uids[box["finding"]], version))
+        evidence = [sources[file] for file in dict.fromkeys(entries[image_id].file for image_id in found["image_id"])]
         with warnings.catch_warnings(action="ignore"):  # of how the source spells its patient's name
             _document(groups, evidence).save_as(folder / f"study-{number}.dcm")
+
+
+def _source(path: Path) -> pydicom.Dataset | None:
+    """The header with all that a report needs of it, if it can be referred to."""
+    header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+    header.SOPClassUID = storage_class(header)
+    header.SOPInstanceUID = header.get("SOPInstanceUID") or header.file_meta.get("MediaStorageSOPInstanceUID")
+    for name in _MAY_BE_EMPTY.split():
+        header.setdefault(name, "")
+    return header if header.SOPClassUID and header.SOPInstanceUID else None
 
 
 def _group(

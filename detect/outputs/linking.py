@@ -1,5 +1,7 @@
 """Joining boxes on neighbouring slices into findings."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -7,27 +9,33 @@ from data_tools.catalogue.series import neighbours
 from data_tools.pixels.geometry import overlaps
 from data_tools.tables import CORNERS
 
-LINK_OVERLAP = 0.2
+LINK_IOU = 0.2
 
 
-def link_boxes(images: pd.DataFrame, boxes: pd.DataFrame, numbered: bool) -> np.ndarray:
+def link_boxes(images: pd.DataFrame, boxes: pd.DataFrame, numbered: bool | Sequence[bool]) -> np.ndarray:
     """A finding number, from 1, for each box.
 
-    Boxes of one class on neighbouring slices are joined, best overlap first, at most one to a side.
+    Boxes of one class on neighbouring slices are joined, highest IoU first, at most one to a side.
     """
-    before = neighbours(images["series"].tolist(), images["position"].tolist(), numbered)[:, 0]
+    before = neighbours((images["group"] + "\n" + images["series"]).tolist(), images["position"].tolist(), numbered)[
+        :, 0
+    ]
     rows = pd.Index(images["image_id"]).get_indexer(boxes["image_id"])
     on_image = pd.Series(rows).groupby(rows).indices
-    corners, classes, finding = (boxes[CORNERS].to_numpy(float), boxes["class"].to_numpy(), np.arange(len(boxes)))
+    corners = boxes[CORNERS].to_numpy(float)
+    classes = boxes["class"].to_numpy()
+    finding = np.arange(len(boxes))
     for row in sorted(on_image, key=images["position"].fillna(0).to_numpy().__getitem__):
         if before[row] == row or before[row] not in on_image:
             continue
-        here, there = on_image[row], on_image[before[row]]
-        overlap = overlaps(corners[here], corners[there]) * (classes[here, None] == classes[there])
-        while overlap.max() >= LINK_OVERLAP:
-            one, other = np.unravel_index(overlap.argmax(), overlap.shape)
+        here = on_image[row]
+        there = on_image[before[row]]
+        iou = overlaps(corners[here], corners[there]) * (classes[here, None] == classes[there])
+        while iou.max() >= LINK_IOU:
+            one, other = np.unravel_index(iou.argmax(), iou.shape)
             finding[here[one]] = finding[there[other]]
-            overlap[one], overlap[:, other] = 0, 0
+            iou[one] = 0
+            iou[:, other] = 0
     return pd.factorize(finding)[0] + 1
 
 

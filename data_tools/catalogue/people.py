@@ -1,0 +1,129 @@
+"""Who the patient of each image is, as far as paths and headers tell. In doubt, images are kept apart."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from os.path import commonprefix
+
+from data_tools.catalogue.entry import Entry, grouped
+from data_tools.catalogue.names import Pattern, folder_of, name_of, words_in
+from data_tools.tables import simplify
+
+EACH_IMAGE = "image"  # in the place of a pattern
+
+_PLACEHOLDER = re.compile(
+    r"(anon|anonym\w*?|unknown|none|null|removed|redacted|deidentified|dummy|default|no|x+|patient|subject)(patient)?(id)?"
+)
+_MOST_STUDIES = 5  # of one ID that also has nearly all studies
+_NEARLY_ALL = 0.8
+_NO_PERSON = re.compile(
+    r"(train|training|val|valid|validation|test|testing|new|images?|imgs?|scans?|data|input|site|ct|mri?|xrays?|"
+    r"normal|healthy|negative|abnormal|positive|ill)"
+)
+_MANY_PATIENTS = 10  # with one file each in a folder: then a further file is taken to be a further patient
+
+
+def identify(entries: Sequence[Entry]) -> None:
+    """Give each entry its `patient_id` and `person` from the header."""
+    by_id = grouped((entry for entry in entries if entry.header.patient), lambda entry: entry.header.patient)
+    studies = {text: len({entry.header.study for entry in members}) for text, members in by_id.items()}
+    total = sum(studies.values())
+    for text, members in by_id.items():
+        people = sorted({entry.header.identity for entry in members} - {""})
+        shared = studies[text] > max(_MOST_STUDIES, _NEARLY_ALL * total)
+        unnumbered = len(by_id) == 1 and studies[text] > 1 and not re.search("[1-9]", text)
+        if shared or unnumbered or _PLACEHOLDER.fullmatch(simplify(text) or "none"):
+            continue
+        names = {identity: f"{text} ({number})" for number, identity in enumerate(people, 1) if len(people) > 1}
+        for entry in members:
+            entry.patient_id = text
+            entry.person = names.get(entry.header.identity, text)
+
+
+def group_as_told(entries: Sequence[Entry], pattern: Pattern) -> None:
+    """By `--group`. The frames of a volume stay together."""
+    for entry in entries:
+        entry.group = entry.file if pattern.text == EACH_IMAGE else pattern.capture(entry.image_id)
+
+
+def group_as_trained(entries: Sequence[Entry], pattern: Pattern, classes: Sequence[str]) -> None:
+    """By a pattern that was written for another folder, unless anything shows that here it would merge people."""
+    if pattern.text == EACH_IMAGE:
+        if len({entry.person for entry in entries} - {""}) < 2:  # a lone ID may be why headers were not used
+            for entry in entries:
+                entry.group = entry.series or entry.file
+        return
+    captured = grouped(entries, lambda entry: pattern.capture(entry.image_id))
+    captured.pop("", None)
+    if _merges_people(captured, pattern, classes):
+        return
+    for name, members in captured.items():
+        for entry in members:
+            entry.group = name
+
+
+def _merges_people(captured: dict[str, list[Entry]], pattern: Pattern, classes: Sequence[str]) -> bool:
+    words = {simplify(name) for name in classes}
+    for name, members in captured.items():
+        if len({entry.person for entry in members} - {""}) > 1:
+            return True
+        is_a_word = not re.search(r"\d", name)
+        if is_a_word and (len(captured) == 1 or _NO_PERSON.fullmatch(simplify(name)) or simplify(name) in words):
+            return True
+    return _names_a_subfolder(captured, pattern) or _gathers_volumes(captured)
+
+
+def _names_a_subfolder(captured: dict[str, list[Entry]], pattern: Pattern) -> bool:
+    """As in `A/T1` and `B/T1`. Patients in a few class folders, such as `ill/p1` and `normal/p1`, outnumber them."""
+    parents = {name: {_parent(pattern, entry) for entry in members} for name, members in captured.items()}
+    repeated = any(len(found) > 1 for found in parents.values())
+    return repeated and len(set().union(*parents.values())) >= len(captured)
+
+
+def _parent(pattern: Pattern, entry: Entry) -> str:
+    found = pattern.search(entry.image_id)
+    return folder_of(found.string[: found.start(1)]) if found else ""
+
+
+def _gathers_volumes(captured: dict[str, list[Entry]]) -> bool:
+    """A patient's volumes bear the patient's name, or names such as t1.nii that other patients' have too."""
+    volumes = {
+        name: {name_of(entry.file) for entry in members if entry.header.index is not None and not entry.person}
+        for name, members in captured.items()
+    }
+    uses = Counter(file for files in volumes.values() for file in files)
+    return any(
+        len(files) > 1 and not any(name in file or uses[file] > 1 for file in files) for name, files in volumes.items()
+    )
+
+
+def group_the_rest(entries: Sequence[Entry]) -> None:
+    """By the header's person; else by study, if not all are given the same; else by series; else each file alone."""
+    several_studies = len({entry.header.study for entry in entries} - {""}) > 1
+    for entry in entries:
+        entry.group = entry.group or entry.person or (entry.header.study if several_studies else "") or entry.series
+
+
+class Owners:
+    """The patients whom a file may belong to, where neither its name nor what is left of it tells."""
+
+    def __init__(self, images: Sequence[Entry]) -> None:
+        self._by_folder = grouped(images, lambda entry: folder_of(entry.file))
+
+    def of(self, file: str) -> list[str]:
+        folder = folder_of(file)
+        if folder not in self._by_folder:
+            return self._above(folder)
+        beside = [entry for entry in self._by_folder[folder] if entry.group != entry.file]
+        words = words_in(name_of(file))
+        shared = [len(commonprefix([words, words_in(name_of(entry.file))])) for entry in beside]
+        most = max(shared, default=0)
+        counts = Counter(entry.group for entry, count in zip(beside, shared, strict=True) if count == most)
+        return [] if len(counts) > _MANY_PATIENTS and max(counts.values()) == 1 else list(counts)
+
+    def _above(self, folder: str) -> list[str]:
+        """For a folder of which nothing could be read: the one patient that has the folders beside it."""
+        parent = f"{folder_of(folder)}/".lstrip("/")
+        below = (members for path, members in self._by_folder.items() if f"{path}/".startswith(parent))
+        groups = {entry.group for members in below for entry in members}
+        return list(groups) if len(groups) == 1 else []
