@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import pandas as pd
 import pydicom
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
+from pydicom.uid import UID, CTImageStorage, ExplicitVRLittleEndian
 
 from data_tools.results import Kind
 from data_tools.tables import write_table
@@ -73,7 +73,7 @@ def write_ct_slice(path: Path, hounsfield: np.ndarray, study: str, index: int) -
     data.file_meta = pydicom.FileMetaDataset()
     data.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     data.file_meta.MediaStorageSOPClassUID = CTImageStorage
-    data.file_meta.MediaStorageSOPInstanceUID = f"{study}.1.{index + 1}"
+    data.file_meta.MediaStorageSOPInstanceUID = UID(f"{study}.1.{index + 1}")
     data.PatientID = study.rpartition(".")[2]
     data.StudyInstanceUID = study
     data.SeriesInstanceUID = f"{study}.1"

@@ -67,7 +67,7 @@ def _missing_in_space(slices: list[Entry], taken: set[int | None]) -> int:
 
 
 def _unused_instances(slices: list[Entry], taken: set[int | None]) -> list[int] | None:
-    """For each step, how many instance numbers within it no file has. None where the numbers do not follow the order."""
+    """For each step, how many instance numbers within it no file has. None if they do not follow the order."""
     numbers = [entry.header.instance for entry in slices if entry.header.instance is not None]
     steps = [after - before for before, after in pairwise(numbers)]
     if len(numbers) < len(slices) or not (min(steps) > 0 or max(steps) < 0):

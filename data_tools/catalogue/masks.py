@@ -95,7 +95,9 @@ def _kinships(file: str) -> Iterator[_Kinship]:
         yield _Kinship(stem[:end], f"{place}/*{shape_of(stem[end:])}")
     if prefix := re.match(r"[^\W\d_]+[\W_]+", stem):
         yield _Kinship(stem[prefix.end() :], f"{place}/{prefix[0]}*")
-    yield _Kinship(stem, f"{place}/*{name_of(file)[len(stem) :]}")
+    # A name without a number, such as liver.nii, says what a file is, and a numbered one whose it is.
+    by_folder = numbers_in(stem) or _is_called_mask(place)
+    yield _Kinship(stem, f"{place}/*{name_of(file)[len(stem) :]}" if by_folder else f"*/{name_of(file)}")
     yield _Kinship((folder_of(file), _case(stem)), shape_of(file), close=False)
     if numbers := numbers_in(stem):
         yield _Kinship(numbers, shape_of(file), close=False)
@@ -167,7 +169,7 @@ def find_masks(root: Path, files: Sequence[str]) -> dict[str, list[str]]:
         return _look(root / file)
 
     def is_flat(family: str, members: list[str]) -> bool:
-        if "*_mask" in family:  # then even soft predictions are masks
+        if "/*_mask" in family:  # then even soft predictions are masks
             return True
         if any(look(file) is Content.TEXTURE for file in _spread(members)):
             return False

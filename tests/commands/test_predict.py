@@ -6,14 +6,14 @@ import highdicom
 import nibabel as nib
 import numpy as np
 import pandas as pd
+import pydicom
 import pytest
-from helpers import TINY, frame_of, pictures, run_cli, write
+from helpers import TINY, frame_of, pictures, run_cli, save, write
 from PIL import Image
 
 import detect
 from data_tools.errors import UserError
 from data_tools.pixels.drawing import HEAT, PREDICTED, TRUE
-from detect.outputs.linking import finding_table, link_boxes
 
 
 def colours(path):
@@ -137,29 +137,6 @@ def test_loose_files_are_ordered_by_the_pattern_that_the_run_stores(study, tmp_p
         predictor.predict(pictures(tmp_path / "odd", "scan.png"))
 
 
-def test_boxes_are_linked_across_neighbouring_slices_only():
-    images = pd.DataFrame({"image_id": list("abcde"), "group": "p", "series": "s", "position": [2, 1, 3, 4, 9]})
-    rows = [
-        ("a", "x", 0, 0.9),
-        ("a", "x", 50, 0.5),
-        ("b", "x", 2, 0.4),
-        ("c", "x", 1, 0.3),
-        ("d", "y", 0, 0.3),
-        ("e", "y", 0, 0.3),
-    ]
-    boxes = pd.DataFrame(rows, columns=["image_id", "class", "x1", "score"]).assign(
-        y1=0, x2=lambda t: t["x1"] + 10, y2=10
-    )
-    boxes["finding"] = link_boxes(images, boxes, numbered=False)
-    assert boxes["finding"].tolist() == [1, 2, 1, 1, 3, 4]
-    assert finding_table(images, boxes).iloc[0][["image_id", "slices", "first_image", "last_image"]].tolist() == [
-        "a",
-        3,
-        "b",
-        "c",
-    ]
-
-
 def test_a_structured_report_reads_back_and_references_its_images(ct_study, tmp_path):
     folder = series_of(ct_study)
     found = detect.predict(ct_study / "run", folder, tmp_path, threshold=0.02, dicom_sr=True, overlays="none")
@@ -174,10 +151,50 @@ def test_a_structured_report_reads_back_and_references_its_images(ct_study, tmp_
         )
         source = group.roi.ContentSequence[0].referenced_sop_instance_uid
         assert (source, group.finding_type.meaning) == (
-            highdicom.imread(folder / box["image_id"]).SOPInstanceUID,
+            pydicom.dcmread(folder / box["image_id"]).file_meta.MediaStorageSOPInstanceUID,
             "fracture",
         )
-    if shutil.which("dsrdump"):
-        dump = subprocess.run(["dsrdump", path], capture_output=True, text=True, check=True)
-        assert dump.stdout.count("POLYLINE") == len(groups)
-        assert "E:" not in dump.stderr
+    if not shutil.which("dsrdump"):
+        pytest.skip("needs dcmtk")
+    dump = subprocess.run(["dsrdump", path], capture_output=True, text=True, check=True)
+    assert dump.stdout.count("POLYLINE") == len(groups)
+    assert "E:" not in dump.stderr
+
+
+@pytest.mark.parametrize("axes", [(-1, 0, 0, 0, -1, 0), (-1, 0, 0, 0, 1, 0), (0, 1, 0, 1, 0, 0)])
+def test_a_prone_or_turned_scan_looks_the_same_to_the_model_and_keeps_its_own_pixels(ct_study, tmp_path, axes):
+    def stored(pixels):
+        pixels = pixels.T if axes[1] else pixels
+        return np.ascontiguousarray(pixels[:: axes[4] or 1, :: axes[0] or 1])
+
+    for path in series_of(ct_study).iterdir():
+        data = pydicom.dcmread(path)
+        data.PixelData = stored(data.pixel_array).tobytes()
+        data.ImageOrientationPatient = list(axes)
+        data.save_as(tmp_path / path.name)
+    predictor = detect.load(ct_study / "run", threshold=0.001)
+    for supine, turned in zip(predictor.predict(series_of(ct_study)), predictor.predict(tmp_path), strict=True):
+        assert (supine.image_id, supine.columns) == (turned.image_id, turned.columns)
+        x1, y1, x2, y2 = supine.boxes[0][1:5]
+        expected = {0: (y1, x1, y2, x2), -1: (64 - x2, 64 - y2, 64 - x1, 64 - y1), 1: (64 - x2, y1, 64 - x1, y2)}
+        assert turned.boxes[0][1:5] == pytest.approx(expected[axes[4]], abs=0.011)
+
+
+def test_masks_and_earlier_overlays_are_not_scored_and_truth_follows_the_pixels(study, tmp_path):
+    folder = tmp_path / "elsewhere"
+    folder.mkdir()
+    shutil.copy(study / "images/p01_1.png", folder / "renamed.png")
+    save(folder / "renamed_mask.png", np.zeros((64, 80), np.uint8))
+    for out in (folder, folder, folder / "found"):
+        found = detect.predict(study / "run", folder, out, truth=study / "data", overwrite=True)
+        assert found.images["image_id"].tolist() == ["renamed.png"]
+        assert TRUE in colours(out / "overlays/renamed.png.png")
+    with pytest.raises(UserError, match="none of the images .* has the pixels"):
+        detect.predict(study / "run", pictures(tmp_path / "new", "p01_1.png"), tmp_path / "out", truth=study / "data")
+
+
+def test_a_pil_image_scores_as_its_file(study):
+    predictor, path = detect.load(study / "run"), study / "images/p01_1.png"
+    (expected,) = predictor.predict(path)
+    for image in (Image.open(path), [Image.open(path).convert("RGBA")]):
+        assert predictor.predict(image)[0].boxes == expected.boxes

@@ -38,3 +38,20 @@ def test_the_cache_checks_for_room_first(dataset, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("usage", "free")(100))
     with pytest.raises(UserError, match="disk space"):
         opened(dataset, [0])
+
+
+def test_an_interrupted_refill_leaves_no_black_images(dataset, monkeypatch):
+    pixels, _ = opened(dataset, [0, 1, 2])
+    expected = pixels.read([2])
+    pixels.path.unlink()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(cache, "map_on_all_cores", lambda *_: 1 / 0)
+        opened(dataset, [0, 1, 2])
+    np.testing.assert_array_equal(opened(dataset, [0, 1, 2])[0].read([2]), expected)
+    assert len(list(pixels.path.parent.glob("*.pixels"))) == 1
+
+
+def test_a_read_only_dataset_is_cached_elsewhere(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, _: not path.is_relative_to(dataset.path))  # root may write anywhere
+    monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path / name)
+    assert opened(dataset, [0])[0].path.parent == tmp_path / "detect/pixels"

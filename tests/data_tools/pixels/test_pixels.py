@@ -5,10 +5,12 @@ import zlib
 from pathlib import Path
 
 import cv2
+import imagecodecs
 import nibabel as nib
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK
 import tifffile
 from helpers import box_rows, dicom, frame_of, item, noise, noted, pictures, preprocessing_for, save, tabulated, write
 from PIL import Image
@@ -16,8 +18,9 @@ from pydicom.data import get_testdata_file
 from pydicom.uid import ExplicitVRBigEndian, JPEG2000Lossless, JPEGLosslessSV1, JPEGLSLossless, RLELossless
 
 from data_tools.errors import UserError
+from data_tools.phantom import write_ct_slice
 from data_tools.pixels.frame import Unreadable
-from data_tools.pixels.read import read_frames
+from data_tools.pixels.read import read_frames, read_headers, read_mask
 
 RAMP = np.arange(0, 4096, 16, dtype=np.uint16).reshape(16, 16)
 
@@ -209,3 +212,76 @@ def test_files_past_the_limits_are_refused_from_their_headers(tmp_path):
     for path in Path(tmp_path).iterdir():
         with pytest.raises(Unreadable, match="the limit is"):
             frame_of(path)
+
+
+def test_ct_is_known_by_its_storage_class_alone(tmp_path):
+    write_ct_slice(tmp_path / "a.dcm", np.full((4, 4), -100.0), "1.2.3", 0)
+    assert not {"Modality", "SOPClassUID", "RescaleType"} & set(pydicom.dcmread(tmp_path / "a.dcm").dir())
+    frame = frame_of(tmp_path / "a.dcm")
+    assert (frame.units, frame.pixels.max()) == ("hounsfield", -100)
+
+
+def test_a_jpeg_2000_stream_of_the_wrong_sign_and_12_bit_jpeg():
+    mismatch = get_testdata_file("J2K_pixelrep_mismatch.dcm", download=False)
+    assert frame_of(Path(mismatch)).pixels[0, 0] == -2000 + pydicom.dcmread(mismatch).get("RescaleIntercept", 0)
+    # Values from pydicom's own tests of this file.
+    extended = frame_of(Path(get_testdata_file("JPGExtended.dcm", download=False))).pixels[..., 0]
+    np.testing.assert_allclose([extended[420, 140], extended[230, 120]], [244, 95], atol=1)
+
+
+def test_high_throughput_jpeg_2000(tmp_path):
+    stored = RAMP.astype(np.int16) - 2000
+    data = pydicom.dcmread(dicom(tmp_path / "a.dcm", stored))
+    data.file_meta.TransferSyntaxUID = pydicom.uid.HTJ2KLossless
+    data.PixelData = pydicom.encaps.encapsulate([imagecodecs.htj2k_encode(stored, reversible=True)])
+    data.save_as(tmp_path / "a.dcm")
+    np.testing.assert_array_equal(frame_of(tmp_path / "a.dcm").pixels[..., 0], stored)
+
+
+def test_palette_colour_is_8_bit_rgb():
+    frame = frame_of(Path(get_testdata_file("examples_palette.dcm", download=False)))
+    assert (frame.units, frame.pixels.shape[2], frame.pixels.max() > 200) == ("8-bit", 3, True)
+
+
+def test_ct_in_a_volume_padded_far_below_air(tmp_path):
+    voxels = np.random.default_rng(0).integers(-1000, 900, (12, 12, 2)).astype(np.int16)
+    voxels[:3] = -8192
+    nib.save(nib.Nifti1Image(voxels, np.eye(4)), tmp_path / "ct.nii")
+    nib.save(nib.Nifti1Image(voxels.clip(-1000) * 8, np.eye(4)), tmp_path / "phase.nii")
+    assert [next(read_frames(tmp_path / name)).units for name in ("ct.nii", "phase.nii")] == ["hounsfield", "deep"]
+
+
+@pytest.mark.parametrize("name", ["a.nrrd", "a.nhdr", "a.mha", "a.mhd", "a.hdr"])
+def test_other_volume_formats_give_the_slices_of_nifti(tmp_path, name):
+    image = SimpleITK.GetImageFromArray(np.arange(60, dtype=np.int16).reshape(3, 4, 5))
+    image.SetDirection((0, -1, 0, 1, 0, 0, 0, 0, -1))
+    for file in (name, "b.nii.gz"):
+        SimpleITK.WriteImage(image, tmp_path / file)
+    ours, expected = ([frame.pixels for frame in read_frames(tmp_path / file)] for file in (name, "b.nii.gz"))
+    np.testing.assert_array_equal(ours, expected)
+    assert len(read_headers(tmp_path / name)) == 3
+
+
+def placed(spacing, origin=(0, 0, 0)):
+    return nib.affines.from_matvec(np.diag(spacing), origin)
+
+
+@pytest.mark.parametrize("image_affine", [placed([-0.8, -0.8, 3], [90, 70, -300]), placed([0.8, 0.8, 2])])
+def test_a_mask_saved_with_an_identity_affine_lies_on_its_images_voxels(tmp_path, image_affine):
+    mask = np.zeros((20, 16, 3), np.uint8)
+    mask[2:7, 3:9, 1] = 1
+    nib.save(nib.Nifti1Image(mask, image_affine), tmp_path / "image.nii")
+    nib.save(nib.Nifti1Image(mask, np.eye(4)), tmp_path / "mask.nii")
+    laid = [frame.pixels for frame in read_mask(tmp_path / "mask.nii", tmp_path / "image.nii")]
+    np.testing.assert_array_equal(laid, [frame.pixels for frame in read_frames(tmp_path / "image.nii")])
+
+
+def test_a_thin_finding_survives_a_coarser_grid_and_one_elsewhere_is_refused(tmp_path):
+    mask = np.zeros((8, 8, 15), np.uint8)
+    mask[2:6, 2:6, 6] = 1
+    nib.save(nib.Nifti1Image(np.zeros((8, 8, 3), np.uint8), placed([1, 1, 5])), tmp_path / "image.nii")
+    nib.save(nib.Nifti1Image(mask, np.eye(4)), tmp_path / "mask.nii")
+    assert [frame.pixels.sum() for frame in read_mask(tmp_path / "mask.nii", tmp_path / "image.nii")] == [0, 16, 0]
+    nib.save(nib.Nifti1Image(mask, placed([1, 1, 1], [40, 0, 0])), tmp_path / "mask.nii")
+    with pytest.raises(Unreadable, match="100% of its foreground lies outside image.nii"):
+        list(read_mask(tmp_path / "mask.nii", tmp_path / "image.nii"))

@@ -1,0 +1,67 @@
+import nibabel as nib
+import numpy as np
+import pytest
+from helpers import SHARED, needs_shared, noise, save
+
+from data_tools.catalogue.files import list_files
+from data_tools.catalogue.masks import find_masks
+
+
+def region(number, value=255):
+    pixels = np.zeros((30, 40), np.uint8)
+    pixels[5:20, number : number + 14] = value * (number % 3 > 0)
+    return pixels
+
+
+def store(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if ".nii" in path.name:
+        nib.save(nib.Nifti1Image(np.dstack([pixels] * 2), np.eye(4)), path)
+    else:
+        save(path, pixels)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("p{0}/brain/7.jpg", "p{0}/brain/7_HGE_Seg.jpg"),
+        ("scan ({0}).png", "scan ({0})_mask_1.png"),
+        ("scan{0}.jpg", "scan{0}-drawn.png"),
+        ("scan{0}.jpg", "scan{0}.png"),
+        ("scan{0}.png", "outline_scan{0}.png"),
+        ("pictures/{0}.png", "regions/{0}.png"),
+        ("p{0}/images/1.png", "p{0}/gt/1.png"),
+        ("img_{0:03}.tif", "tumour_{0}.tif"),
+        ("Task1-2_Input/ISIC_{0}.jpg", "Task1_GroundTruth/ISIC_{0}_segmentation.png"),
+        ("volume-{0}.nii", "lesions-{0}.nii"),
+        ("{1}/ct.nii.gz", "{1}/liver.nii.gz"),
+        ("{1}/image.png", "{1}/outline.png"),
+        ("images/{1}.png", "masks/{1}.png"),
+        ("imagesTr/case_{0}_0000.nii.gz", "labelsTr/case_{0}.nii.gz"),
+    ],
+)
+def test_masks_are_known_by_what_they_are(tmp_path, image, mask):
+    expected = {}
+    for number, letter in enumerate("abcdef", 1):
+        store(tmp_path / image.format(number, letter), noise(number))
+        store(tmp_path / mask.format(number, letter), region(number, 255 if "jpg" in mask else 1))
+        expected[mask.format(number, letter)] = [image.format(number, letter)]
+    assert find_masks(tmp_path, list_files(tmp_path)) == expected
+
+
+def test_images_that_are_only_named_or_shaped_like_masks_are_images(tmp_path):
+    for number in range(1, 7):
+        save(tmp_path / f"ill/{number}.png", noise(number))
+        save(tmp_path / f"ill/{number}_lateral.png", noise(number + 10))
+        save(tmp_path / f"normal/{number}.png", region(0))
+        save(tmp_path / f"oxygen_mask/x{number + 20}.png", noise(number + 20))
+        save(tmp_path / f"series/p_{number + 40}.png", region(1) if number == 6 else noise(number + 30))
+    assert find_masks(tmp_path, list_files(tmp_path)) == {}
+
+
+@needs_shared
+def test_the_masks_of_ct_ich():
+    files = list_files(SHARED / "ct-ich/Patients_CT")
+    expected = {file: [file.replace("_HGE_Seg", "")] for file in files if "_HGE_Seg" in file}
+    assert find_masks(SHARED / "ct-ich/Patients_CT", files) == expected
+    assert len(files) - len(expected) == 2501
