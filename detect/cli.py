@@ -117,6 +117,9 @@ def predict(
     only: Only = None,
     group: Group = None,
     dicom_sr: Annotated[bool, Option("--dicom-sr", help="Write findings as DICOM Structured Reports.")] = False,
+    prelabels: Annotated[
+        int | None, _option("N", "Write the N images most worth labelling for CVAT and Label Studio.")
+    ] = None,
     precision: Annotated[str | None, _option("bf16|fp32", "Default: as trained, if the hardware has it.")] = None,
     overwrite: Overwrite = False,
 ) -> None:

@@ -14,15 +14,25 @@ from data_tools.pixels.read import FORMATS
 from data_tools.results import Kind, output_folder, own_files
 from detect.config import ModelName, Precision, make_config
 from detect.extras import require_extra
-from detect.inference.predictor import load
+from detect.inference.predictor import Predictor, load
 from detect.outputs.pictures import PICTURE_FILES, Pictures
+from detect.outputs.prelabels import PRELABEL_FILES, rank_for_labelling, write_pictures, write_prelabels
 from detect.outputs.truth import TrueBoxes
 from detect.outputs.writer import TABLE_FILES, Predicted, Writer
 from detect.report.index import INDEX_FILES, write_index
 from detect.report.page import PAGE_MARK
 
 _PREDICTIONS = Kind(
-    "predict", (*TABLE_FILES, "dicom-sr/study-*.dcm", *PICTURE_FILES, *INDEX_FILES), "index.html", PAGE_MARK
+    "predict",
+    (
+        *TABLE_FILES,
+        "dicom-sr/study-*.dcm",
+        *(f"prelabels/{name}" for name in PRELABEL_FILES),
+        *PICTURE_FILES,
+        *INDEX_FILES,
+    ),
+    "index.html",
+    PAGE_MARK,
 )
 
 
@@ -41,6 +51,7 @@ def predict(
     only: ModelName | None = None,
     group: str | None = None,
     dicom_sr: bool = False,
+    prelabels: int = 0,
     precision: Precision | None = None,
     overwrite: bool = False,
 ) -> Predicted:
@@ -48,14 +59,16 @@ def predict(
     out = Path(out)
     if overlays not in ("all", "positive", "none"):
         raise UserError(f"--overlays {overlays}: choose all, positive or none.")
+    if prelabels < 0:
+        raise UserError(f"--prelabels {prelabels}: give the number of images to label.")
     make_config(group=group)
     paths = [inputs] if isinstance(inputs, str | Path) else inputs
     files = Files.under(paths, without=[out / name for name in own_files(out, _PREDICTIONS)])
     predictor = load(run, threshold=threshold, only=only, precision=precision)
     if dicom_sr:
         require_extra("dicom", "highdicom")
-        if "detector" not in predictor.models:
-            raise UserError("--dicom-sr writes boxes, and this run has no detector.")
+    if (dicom_sr or prelabels) and "detector" not in predictor.models:
+        raise UserError(f"{'--dicom-sr' if dicom_sr else '--prelabels'} writes boxes, and needs a run's detector.")
     true_boxes = TrueBoxes(Dataset.load(truth)) if truth else None
 
     named = [files.root / name for name in files.asked_for]
@@ -78,10 +91,22 @@ def predict(
 
             version = predictor.description.versions["detect-findings"]
             write_reports(staging / "dicom-sr", predicted.boxes, files.root, catalogue.having(Fate.IMAGE), version)
+        if prelabels and catalogue.having(Fate.IMAGE):
+            _prelabel(staging / "prelabels", prelabels, predicted, predictor, files.root, catalogue)
 
     _tell(predicted, catalogue, "detector" in predictor.models)
     say(f"Look at {out / 'index.html'}.")
     return predicted
+
+
+def _prelabel(
+    folder: Path, count: int, predicted: Predicted, predictor: Predictor, root: Path, catalogue: Catalogue
+) -> None:
+    description = predictor.description
+    ranked = rank_for_labelling(predicted.images)
+    chosen = set(write_prelabels(folder, ranked, predicted.boxes, description.task.findings, count))
+    entries = [entry for entry in catalogue.having(Fate.IMAGE) if entry.image_id in chosen]
+    write_pictures(folder, root, entries, description.preprocessing)
 
 
 def _skipped(catalogue: Catalogue) -> str:
