@@ -75,7 +75,9 @@ def frame_of(path):
 
 
 def preprocessing_for(frame, canvas=None, **settings):
-    described = pd.DataFrame({"image_id": ["x"], "units": [frame.units], "channels": [frame.pixels.shape[2]]})
+    described = pd.DataFrame(
+        {"image_id": ["x"], "units": [frame.units], "channels": [frame.pixels.shape[2]], "turn": frame.header.turn}
+    )
     return Preprocessing.choose(make_config(None, None, settings), described, canvas or frame.size)
 
 

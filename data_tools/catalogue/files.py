@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_tools.errors import UserError, some
+from data_tools.pixels.parts import MAY_HAVE_PARTS, channel_files
 from data_tools.pixels.read import EXTENSION
 from data_tools.results import recorded
 
@@ -33,6 +34,12 @@ def list_files(root: Path, skip: Collection[Path] = ()) -> list[str]:
         folders[:] = sorted((name for name in folders if name[0] != "." and name != "__MACOSX"), key=_natural)
         found += [prefix + name for name in sorted(files, key=_natural) if name[0] != "."]
     return [file for file in found if file not in drawn] if drawn else found
+
+
+def later_channels(root: Path, files: Sequence[str]) -> set[str]:
+    """The files that are read as further channels of another."""
+    firsts = (file for file in files if MAY_HAVE_PARTS.search(file))
+    return {path.relative_to(root).as_posix() for file in firsts for path in channel_files(root / file)}
 
 
 def _cannot_list(error: OSError) -> None:

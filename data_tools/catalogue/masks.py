@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from data_tools.catalogue.files import later_channels
 from data_tools.catalogue.names import folder_of, name_of, numbers_in, shape_of, stem_of, words_in
 from data_tools.pixels.frame import NotAnImage, Unreadable
 from data_tools.pixels.read import EXTENSION, VOLUME_EXTENSION, read_mask
@@ -158,7 +159,10 @@ def find_masks(root: Path, files: Sequence[str]) -> dict[str, list[str]]:
     candidates = [file for file in files if EXTENSION.search(file) and not file.lower().endswith(_DICOM)]
     if not candidates:
         return {}
-    relatives = _Relatives([file for file in files if EXTENSION.search(file) or "." not in name_of(file)])
+    joined = later_channels(root, files)
+    candidates = [file for file in candidates if file not in joined]
+    named = [file for file in files if EXTENSION.search(file) or "." not in name_of(file)]
+    relatives = _Relatives([file for file in named if file not in joined])
     families = defaultdict(list)
     for file in candidates:
         if family := relatives.family_of(file) or "mask" in file.lower() and shape_of(file):

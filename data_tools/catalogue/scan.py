@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from data_tools.catalogue.entry import Entry, Fate
+from data_tools.catalogue.files import later_channels
 from data_tools.console import track
 from data_tools.files import atomic
 from data_tools.parallel import map_on_all_cores
@@ -46,6 +47,8 @@ def scan(root: Path, files: list[str], memo: Path) -> pd.DataFrame:
 
     `memo` keeps the rows, so that a second run decodes only the files that changed.
     """
+    joined = later_channels(root, files)
+    files = [file for file in files if file not in joined]
     stamps = pd.Series([stamp(f"{root}/{file}") for file in files], files, dtype="int64")
     known = _recall(memo)
     known = known[known["stamp"].to_numpy() == stamps.reindex(known["file"], fill_value=0).to_numpy()]

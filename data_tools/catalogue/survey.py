@@ -7,6 +7,7 @@ from pathlib import Path
 
 from data_tools.catalogue.catalogue import Catalogue, Hints
 from data_tools.catalogue.entry import Entry, Fate
+from data_tools.catalogue.files import later_channels
 from data_tools.catalogue.masks import find_masks
 from data_tools.parallel import map_on_all_cores
 from data_tools.pixels.fingerprint import pixel_hash
@@ -16,9 +17,10 @@ from data_tools.pixels.read import read_frames, read_headers
 _WORTH_PROCESSES = 2000  # files; fewer are done before a large process has forked
 
 
-def survey(root: Path, files: Sequence[str], hints: Hints) -> Catalogue:
+def survey(root: Path, files: Sequence[str], hints: Hints, join_channels: bool = True) -> Catalogue:
     masks = find_masks(root, files)
-    others = [file for file in files if file not in masks]
+    joined = later_channels(root, files) if join_channels else ()
+    others = [file for file in files if file not in masks and file not in joined]
     spread = map_on_all_cores if len(others) > _WORTH_PROCESSES else map
     entries = [entry for found in spread(partial(_entries, root), others) for entry in found]
     entries += [Entry(file, fate=Fate.MASK, reason="it is a mask") for file in masks]

@@ -165,7 +165,8 @@ def _check_room(folder: Path, needed: int) -> None:
 
 def _store(root: Path, preprocessing: Preprocessing, path: Path, job: _Job) -> list[int]:
     source = root / job.file
-    if not source.is_file() or checksum(source) != job.checksum:
+    # In datasets of format 1 each channel's file is an image of its own.
+    if not source.is_file() or all(checksum(source, alone) != job.checksum for alone in (False, True)):
         raise UserError(
             f"{source} has changed or gone since the dataset was prepared, so its labels and leak checks may "
             "not hold. Restore it, or run `detect prepare` again with --overwrite."

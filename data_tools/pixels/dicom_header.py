@@ -25,6 +25,7 @@ _VIEWS = [
 ]
 _ACQUISITION = ("AcquisitionNumber", "EchoNumbers", "TemporalPositionIdentifier", "ConvolutionKernel")
 _SCOUT = re.compile("LOCALIZER|SCOUT|SCREEN SAVE|DOSE_INFO|CT_SOM\\d PROT")
+_MOST_OBLONG = 50  # a pixel's sides; past this the tag is wrong
 _AIR = -1000  # HU. Only CT is stored with so low an intercept
 
 
@@ -116,17 +117,28 @@ def _whose(data: pydicom.Dataset) -> dict[str, Any]:
 
 
 def _where(data: pydicom.Dataset, index: int) -> dict[str, Any]:
+    aspect = _aspect(data, index)
     origin = holder(data, index, "PlanePositionSequence").get("ImagePositionPatient")
     if not origin:
-        return {}
+        return {"turn": intern(str(Turn(aspect=aspect)))}
     axes = holder(data, index, "PlaneOrientationSequence").get("ImageOrientationPatient") or _AXIAL
-    plane, normal, turn = _view(tuple(map(float, axes)))
+    plane, normal, turn = _view(tuple(map(float, axes)), aspect)
     position = sum(float(along) * share for along, share in zip(origin, normal, strict=True))
     return {"plane": plane, "position": round(position, 4), "turn": turn}
 
 
+def _aspect(data: pydicom.Dataset, index: int) -> float:
+    """Each of these tags gives a pixel's height, then its width."""
+    spacing = holder(data, index, "PixelMeasuresSequence").get("PixelSpacing")
+    with suppress(TypeError, ValueError, ZeroDivisionError):
+        height, width = map(float, spacing or data.get("ImagerPixelSpacing") or data.get("PixelAspectRatio"))
+        if 1 / _MOST_OBLONG <= height / width <= _MOST_OBLONG:
+            return height / width
+    return 1
+
+
 @lru_cache(256)
-def _view(axes: tuple[float, ...]) -> tuple[str, list[float], str]:
+def _view(axes: tuple[float, ...], aspect: float) -> tuple[str, list[float], str]:
     """From ImageOrientationPatient: the plane, its normal in the order of slices, and the turn."""
     across, down = np.reshape(axes, (2, 3))
     normal = np.cross(across, down)
@@ -136,5 +148,7 @@ def _view(axes: tuple[float, ...]) -> tuple[str, list[float], str]:
     transpose = abs(down @ rightwards) > abs(across @ rightwards)
     if transpose:
         across, down = down, across
-    turn = Turn(transpose=transpose, flip=down @ downwards < 0, mirror=across @ rightwards < 0, reverse=reverse)
+    turn = Turn(
+        transpose=transpose, flip=down @ downwards < 0, mirror=across @ rightwards < 0, reverse=reverse, aspect=aspect
+    )
     return plane, (-normal if reverse else normal).tolist(), str(turn)

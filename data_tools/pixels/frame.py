@@ -34,6 +34,7 @@ class Frame:
     display: Callable[[np.ndarray], np.ndarray] | None = None  # the file's own mapping to [0, 1]
     lossy: bool = False  # stored as JPEG, so that flat areas have ripples
     also_deep: bool = False  # datasets and runs of format 1 list such a file's units as "deep"
+    first_file: "Frame | None" = None  # where the channels come from several files, for a model of just one
 
     @property
     def index(self) -> int | None:

@@ -1,6 +1,6 @@
 """Resizing with its exact inverse. Boxes are `[N, 4]` arrays of x1, y1, x2, y2; sizes are (width, height)."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache
 
 import cv2
@@ -8,26 +8,41 @@ import numpy as np
 
 Size = tuple[int, int]
 
+_STEPS = ("transpose", "flip", "mirror", "reverse")
+_SQUARE = 0.01  # pixels whose sides differ by less are square
+
 
 @dataclass(frozen=True)
 class Turn:
     """How a slice is brought into the radiological view, so that a prone scan looks like any other.
 
-    The steps are taken in this order. In tables a turn is the names of its steps joined by `+`, or `none`.
+    Oblong pixels are made square as well.
+
+    The steps are taken in this order. In tables a turn is written as `flip+mirror`, `aspect=1.25` or `none`.
     """
 
     transpose: bool = False
     flip: bool = False  # top to bottom
     mirror: bool = False  # left to right
     reverse: bool = False  # the file's own normal points against the order of the series
+    aspect: float = 1  # a stored pixel's height over its width
 
     @classmethod
     @cache
     def parse(cls, text: str) -> "Turn":
-        return cls(*(step.name in text.split("+") for step in fields(cls)))
+        steps = dict(step.partition("=")[::2] for step in text.split("+"))
+        return cls(**{name: name in steps for name in _STEPS}, aspect=float(steps.get("aspect", 1)))
 
     def __str__(self) -> str:
-        return "+".join(step.name for step in fields(self) if getattr(self, step.name)) or "none"
+        steps = [name for name in _STEPS if getattr(self, name)]
+        if abs(self.aspect - 1) > _SQUARE:
+            steps.append(f"aspect={self.aspect:.4g}")
+        return "+".join(steps) or "none"
+
+    def extent(self, size: Size) -> tuple[float, float]:
+        """The turned image's true proportions, in the shorter side of a pixel."""
+        extent = size[0] / min(self.aspect, 1), size[1] * max(self.aspect, 1)
+        return extent[::-1] if self.transpose else extent
 
     def size(self, size: Size) -> Size:
         return size[::-1] if self.transpose else size
@@ -72,7 +87,7 @@ class Placement:
 
     @classmethod
     def of(cls, original: Size, canvas: Size, stretch: bool = False, turn: Turn = NO_TURN) -> "Placement":
-        width, height = turn.size(original)
+        width, height = turn.extent(original)
         scale = min(canvas[0] / width, canvas[1] / height)
         inner = max(1, round(width * scale)), max(1, round(height * scale))
         return cls(original, canvas if stretch else inner, canvas, turn)

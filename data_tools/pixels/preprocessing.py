@@ -92,7 +92,10 @@ class Preprocessing(PixelSettings):
 
     def mapped(self, frame: Frame) -> np.ndarray:
         """The frame at its own size after the intensity mapping: uint8, or float32 in [0, 1]."""
-        units, values = frame.units, frame.pixels
+        if frame.first_file and self.source_channels == 1:
+            frame = frame.first_file
+        units = frame.units
+        values = frame.pixels
         if frame.also_deep and units not in self.units:
             units = "deep"
         if units == "deep" and self.hu_offset is not None:

@@ -9,8 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from data_tools.pixels.frame import Frame, NotAnImage, Unreadable, Unrecognised
+import numpy as np
+
+from data_tools.pixels.frame import Frame, NotAnImage, Unreadable, Unrecognised, check_limits, plain_frame
 from data_tools.pixels.header import Header
+from data_tools.pixels.parts import MAY_HAVE_PARTS, VOXEL_FILES, channel_files, other_parts
 
 Kind = Literal["dicom", "volume", "tiff", "picture"]
 
@@ -23,28 +26,22 @@ _OTHER_IMAGES = re.compile(r"\.(jp2|j2k|jpx|jxl|webp|gif|avif|hei[cf]|jfif|dcm\.
 _OTHER_SIGNATURES = re.compile(
     rb"\0{3}\x0c(jP  |JXL )|\xff\x4f\xff\x51|RIFF.{4}WEBP|GIF8[79]a|.{4}ftyp(avif|hei)", re.S
 )
-_VOXEL_FILES = (".img", ".img.gz", ".raw", ".zraw", ".raw.gz")  # beside a .hdr, .mhd or .nhdr
 
 
 def stamp(path: Path | str) -> int:
-    """Changes when the file does; 0 if it is gone."""
+    """Changes when the file does, or another part of its image; 0 if it is gone."""
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path for each of a million files is slow)
     except OSError:
         return 0
-    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    others = map(stamp, other_parts(Path(path))) if MAY_HAVE_PARTS.search(str(path)) else ()
+    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, *others))
 
 
-def parts_of(path: Path) -> list[Path]:
-    """The file, and the one that holds its voxels if it is only a header."""
-    if path.suffix.lower() not in (".hdr", ".mhd", ".nhdr"):
-        return [path]
-    return [path, *(voxels for suffix in _VOXEL_FILES if (voxels := path.with_suffix(suffix)).is_file())]
-
-
-def checksum(path: Path) -> str:
+def checksum(path: Path, alone: bool = False) -> str:
+    """Of the file and, unless `alone`, the other parts of its image."""
     total = 0
-    for part in parts_of(path):
+    for part in [path] if alone else [path, *other_parts(path)]:
         with part.open("rb") as file:
             while block := file.read(1 << 20):
                 total = zlib.crc32(block, total)
@@ -58,7 +55,7 @@ def kind_of(path: Path) -> Kind:
         start = file.read(132)
     if start[128:] == b"DICM":
         return "dicom"
-    if path.name.lower().endswith(_VOXEL_FILES):
+    if path.name.lower().endswith(VOXEL_FILES):
         raise NotAnImage("voxels that a header file describes")
     if VOLUME_EXTENSION.search(path.name):
         return "volume"
@@ -133,7 +130,16 @@ def read_frames(path: Path, grid_of: Path | None = None) -> Iterator[Frame]:
         yield from read_mask(path, grid_of)
         return
     with decoding():
-        yield from _reader(kind_of(path)).frames(path, False)
+        first, *others = (_reader(kind_of(part)).frames(part, False) for part in (path, *channel_files(path)))
+        yield from map(_joined, zip(first, *others, strict=True)) if others else first
+
+
+def _joined(channels: tuple[Frame, ...]) -> Frame:
+    first = channels[0]
+    if any(frame.size != first.size for frame in channels):
+        raise Unreadable("the files of its channels differ in size")
+    check_limits(*first.size, channels=len(channels))
+    return replace(plain_frame(np.dstack([frame.pixels for frame in channels])), header=first.header, first_file=first)
 
 
 def read_mask(path: Path, grid_of: Path | None = None) -> Iterator[Frame]:

@@ -10,7 +10,7 @@ import nibabel as nib
 import numpy as np
 
 from data_tools.pixels.frame import Frame, Unreadable, check_limits, frame_indices, plain_frame
-from data_tools.pixels.geometry import NO_TURN
+from data_tools.pixels.geometry import Turn
 from data_tools.pixels.header import Header
 
 _COARSER = 2  # times the axial spacing, from which another axis is the one that slices were taken along
@@ -34,15 +34,21 @@ class Volume:
         return nib.io_orientation(self.affine)
 
     @property
+    def _upright_axes(self) -> np.ndarray:
+        """The stored axes that run from left to right, from back to front and from the feet up."""
+        return self._orientation[:, 0].argsort()
+
+    @property
     def slice_axis(self) -> int:
-        """Once the axes point right, anterior and superior."""
-        order = self._orientation[:, 0].argsort()
-        spacing = np.where(np.array(self.shape) == 1, np.inf, nib.affines.voxel_sizes(self.affine))[order]
+        """Among the upright axes."""
+        spacing = np.where(np.array(self.shape) == 1, np.inf, nib.affines.voxel_sizes(self.affine))[self._upright_axes]
         return int(spacing.argmax()) if spacing.max() >= _COARSER * spacing[2] and spacing[2] < np.inf else 2
 
     def headers(self) -> list[Header]:
-        count = self.shape[self._orientation[:, 0].argsort()[self.slice_axis]]
-        return [Header(index, position=float(index or 0), turn=str(NO_TURN)) for index in frame_indices(count)]
+        count = self.shape[self._upright_axes[self.slice_axis]]
+        width, height = np.delete(nib.affines.voxel_sizes(self.affine)[self._upright_axes], self.slice_axis)
+        turn = str(Turn(aspect=height / width))
+        return [Header(index, position=float(index or 0), turn=turn) for index in frame_indices(count)]
 
     def slices(self, voxels: np.ndarray) -> np.ndarray:
         """A view of `[*shape, C]` voxels as `[slices, H, W, C]`."""

@@ -98,7 +98,7 @@ class Predictor:
             trained_group=pattern(config.group),
             classes=[*task.findings, task.negative],
         )
-        catalogue = survey(files.root, files.names, hints)
+        catalogue = survey(files.root, files.names, hints, self.description.preprocessing.source_channels > 1)
         names = f", or a name that fits '{config.series}'" if config.series else ""
         unordered = f"it has no order, and this model reads neighbouring slices. It needs DICOM positions{names}"
         for entry in catalogue.having(Fate.IMAGE) if self._reads_neighbours else ():

@@ -17,10 +17,12 @@ from PIL import Image
 from pydicom.data import get_testdata_file
 from pydicom.uid import ExplicitVRBigEndian, JPEG2000Lossless, JPEGLosslessSV1, JPEGLSLossless, RLELossless
 
+from data_tools.catalogue.files import list_files
+from data_tools.catalogue.scan import scan
 from data_tools.errors import UserError
 from data_tools.phantom import write_ct_slice
 from data_tools.pixels.frame import Unreadable
-from data_tools.pixels.read import read_frames, read_headers, read_mask
+from data_tools.pixels.read import checksum, read_frames, read_headers, read_mask, stamp
 
 RAMP = np.arange(0, 4096, 16, dtype=np.uint16).reshape(16, 16)
 
@@ -121,7 +123,7 @@ def test_odd_names_are_read_and_other_files_are_skipped_and_counted(tmp_path):
     shutil.copy(get_testdata_file("test-SR.dcm", download=False), tmp_path / "ill")
     built = tabulated(tmp_path)
     assert len(built.dataset.images) == 4
-    assert noted(built, "other files skipped") == ["ill/DICOMDIR", "ill/notes.txt", "ill/test-SR.dcm"]
+    assert sorted(Path(item).name for item in built.notes["item"]) == ["DICOMDIR", "notes.txt", "test-SR.dcm"]
 
 
 def test_slices_are_ordered_along_their_normal_and_boxes_stay_with_their_file(tmp_path):
@@ -285,3 +287,37 @@ def test_a_thin_finding_survives_a_coarser_grid_and_one_elsewhere_is_refused(tmp
     nib.save(nib.Nifti1Image(mask, placed([1, 1, 1], [40, 0, 0])), tmp_path / "mask.nii")
     with pytest.raises(Unreadable, match="100% of its foreground lies outside image.nii"):
         list(read_mask(tmp_path / "mask.nii", tmp_path / "image.nii"))
+
+
+def test_oblong_pixels_reach_the_model_in_their_true_proportions(tmp_path):
+    stored = noise(0, (40, 10)).astype(np.uint16)
+    dicom(tmp_path / "a.dcm", stored, Modality="MR", PixelSpacing=[2, 0.5])
+    dicom(tmp_path / "b.dcm", stored, Modality="US", PixelAspectRatio=[4, 1])
+    nib.save(nib.Nifti1Image(stored.T[..., None], placed([-0.5, -2, 9])), tmp_path / "c.nii")
+    for path in tmp_path.iterdir():
+        frame = frame_of(path)
+        placement = preprocessing_for(frame, (64, 64)).placement(frame.size, frame.header.turn)
+        assert (frame.size, placement.inner) == ((40, 10), (64, 64))
+        assert placement.to_original(np.array([0, 0, 32, 32])).tolist() == [0, 0, 20, 5]
+
+
+@pytest.mark.parametrize(
+    ("names", "channels"),
+    [
+        (["imagesTr/case_0000", "imagesTr/case_0001"], [2]),
+        (["p1/p1_flair", "p1/p1_t1", "p1/p1_t1ce", "p1/p1_t2"], [4]),
+        (["scan_0000", "scan_0001"], [1, 1]),
+    ],
+)
+def test_the_files_of_nnunet_and_brats_are_channels(tmp_path, names, channels):
+    for number, name in enumerate(names):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        nib.save(
+            nib.Nifti1Image(noise(number)[..., None].astype(np.int16), placed([-1, -1, 9])), tmp_path / f"{name}.nii.gz"
+        )
+    assert scan(tmp_path, list_files(tmp_path), tmp_path / "memo")["channels"].tolist() == channels
+    first = tmp_path / f"{names[0]}.nii.gz"
+    np.testing.assert_array_equal(frame_of(first).pixels[..., -1], noise(channels[0] - 1).T)
+    before = stamp(first), checksum(first)
+    write(tmp_path / f"{names[-1]}.nii.gz", "changed")
+    assert [stamp(first) != before[0], checksum(first) != before[1]] == [channels[0] > 1] * 2
