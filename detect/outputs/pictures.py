@@ -13,7 +13,6 @@ from data_tools.pixels.drawing import HEAT, Box, draw_overlay, encode, heat_opac
 from detect.inference.result import Result
 from detect.outputs.truth import TrueBoxes, Truth
 
-PICTURE_FOLDERS = ("overlays", "viewer")
 PICTURE_FILES = ("overlays/**/*.png", "viewer/[0-9]*/[0-9]*-[0-9]*.jpg", "viewer/[0-9]*/[0-9]*-heat.png")
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)  # a fifth of the time of a PNG, and within a grey level or two of it
 _HEAT_SIDE = 128  # a heat map is smooth, and the browser enlarges it

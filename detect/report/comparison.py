@@ -7,8 +7,10 @@ from data_tools.dataset.folder import Dataset
 from data_tools.pixels.preprocessing import Preprocessing
 from detect.config import Config
 from detect.evaluation.comparison import Comparison
-from detect.report.curves import draw_confusions, draw_curves, draw_history
+from detect.report.confusions import draw_confusions
+from detect.report.curves import draw_curves
 from detect.report.figures import Figures
+from detect.report.history import draw_history
 from detect.report.methods import methods
 from detect.report.mistakes import find_mistakes
 from detect.report.page import write_page

@@ -12,7 +12,7 @@ from data_tools.dataset.folder import Dataset
 from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.status import has_finding, is_boxed, is_known, is_negative, is_unboxed
 from detect.report.page import Link, counted
-from detect.report.viewer.content import Boxes, Coded, Content, Rows, Worklist, layout_of
+from detect.report.viewer.content import Boxes, Coded, Content, Rows, Worklist, address_name, layout_of
 from detect.report.viewer.embedding import Embedded, Limits, embed, taking_turns
 from detect.report.viewer.readings import UNBOXED, facts_of
 
@@ -146,7 +146,7 @@ def _samples(dataset: Dataset) -> list[_Exhibit]:
     kinds |= {"no finding": is_negative(status), "unknown": ~is_known(status)}
     return [
         _of_images(
-            name=f"samples {kind}".replace(" ", "-"),
+            name=address_name(f"samples {kind}"),
             title=f"Samples: {kind}",
             image_ids=images["image_id"][spread(dataset, images[chosen], _SAMPLES)],
         )

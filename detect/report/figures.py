@@ -15,6 +15,7 @@ from detect.report.page import Picture, data_uri
 
 # Okabe and Ito's palette. Lines also differ in their dashes.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+SHARE_LIMITS = (0, 1.03)  # of an axis, so that a line at 1 is seen whole
 _DASHES = ["-", "--", "-.", ":"]
 _STYLE: Any = {
     "text.parse_math": False,  # a class named $x$ stays text
@@ -52,5 +53,7 @@ class Figures:
         self.pictures.append(Picture(data_uri("svg+xml", svg.getvalue()), caption))
 
     def take(self) -> list[Picture]:
-        pictures, self.pictures = self.pictures, []
+        """The figures added since the last call."""
+        pictures = self.pictures
+        self.pictures = []
         return pictures

@@ -8,7 +8,6 @@ import pandas as pd
 
 from data_tools.dataset.folder import Dataset
 from data_tools.pixels.preprocessing import Preprocessing
-from data_tools.status import has_box_truth
 from detect.evaluation.comparison import Comparison, Source
 from detect.evaluation.measure import Measured
 from detect.report.page import Link, Table
@@ -21,6 +20,7 @@ from detect.report.viewer.content import (
     Reading,
     Rows,
     Worklist,
+    address_name,
     in_reading_order,
     layout_of,
 )
@@ -39,7 +39,7 @@ from detect.report.viewer.readings import (
 LIMITS = Limits(megabytes=12, images=1000, megapixels=1500)
 _CONTEXT = 2  # slices on each side of a mistake: enough to tell a lesion from a vessel or a partial volume
 _KINDS = {Outcome.MISS: "misses", Outcome.FALSE_ALARM: "false alarms", Outcome.WRONG_CLASS: "wrong classes"}
-_WRONG_BOXES = "images with a missed or false box"
+_WRONG_BOXES = "hits with a missed or false box"
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class _Model:
     kind: str  # detector, classifier or fused
     source: str
     readings: dict[Level, Reading]
-    results: pd.Series  # of images, in words
+    calls: dict[Level, pd.DataFrame]
     opinion: Opinion
     boxes: pd.DataFrame | None  # those that pass the threshold
     wrong_boxes: np.ndarray | None  # missed and false ones, on each image
@@ -77,13 +77,13 @@ def find_mistakes(comparison: Comparison, dataset: Dataset, preprocessing: Prepr
             models.append(_model(kind, source, measured, images, ordered.index.to_numpy(), len(models)))
     levels: list[Level] = ["images", "patients"] if len(patients) < len(images) else ["images"]
     by_model = {model.name: _mistakes_of(model, levels) for model in models}
-    disagreements = _disagreements(models)
+    disagreements = [_disagreements(one, other, level) for one, other in _rivals(models) for level in levels]
     lists = [found for kinds in by_model.values() for found in kinds.values()] + disagreements
     lists = [found for found in lists if len(found.rows)]
-    lists.append(Worklist("patients", "All patients", "patients", _by(-models[0].readings["patients"].scores), 0))
+    everyone = _worklist("All patients", "patients", _by(-models[0].readings["patients"].scores), models[0])
 
     layout = layout_of(images, patients, whole=True)
-    listed = taking_turns([_images_of(found, models, layout.patient) for found in lists[:-1]])
+    listed = taking_turns([_images_of(found, models, layout.patient) for found in lists])
     embedded = embed(dataset, images, preprocessing, LIMITS, listed, _context(listed, layout.series, layout.patient))
     content = Content(
         images=Rows(images["image_id"].tolist(), facts_of(images, cohort.task), _readings(models, "images")),
@@ -91,7 +91,7 @@ def find_mistakes(comparison: Comparison, dataset: Dataset, preprocessing: Prepr
         layout=layout,
         pictures=embedded.pictures,
         true_boxes=Boxes.of(cohort.boxes, images["image_id"]),
-        lists=lists,
+        lists=[*lists, everyone],
         boxes={model.name: Boxes.of(model.boxes, images["image_id"]) for model in models if model.boxes is not None},
         opinions=[model.opinion for model in models],
     )
@@ -114,20 +114,34 @@ def _model(
         "images": reading_of(of_images, kind, measured.operating, task, "image", source.prefix),
         "patients": reading_of(of_patients, kind, measured.operating, task, "patient", source.prefix),
     }
-    calls = calls_of(of_images, kind, task)
+    calls: dict[Level, pd.DataFrame] = {
+        "images": calls_of(of_images, kind, task),
+        "patients": calls_of(of_patients, kind, task),
+    }
     opinion = Opinion(
         reading=number,
-        images=verdicts_of(calls, images, task),
-        patients=verdicts_of(calls_of(of_patients, kind, task), measured.cohort.patients, task),
+        images=verdicts_of(calls["images"], images, task),
+        patients=verdicts_of(calls["patients"], measured.cohort.patients, task),
+        basis=f"Results are those of: {source.prefix}{kind}.",
         detector=f"{source.prefix}detector" if measured.matches else "",
-        findings=finding_rows(images, calls["tone"], readings["images"].scores),
+        findings=finding_rows(images, calls["images"]["tone"], readings["images"].scores),
     )
-    boxes = wrong_boxes = None
+    boxes = None
+    wrong_boxes = None
     found = measured.predictions.boxes
     if kind == "detector" and measured.matches and found is not None:
         boxes = found[found["score"] >= measured.operating.box_threshold()]
         wrong_boxes = _wrong_boxes(measured)[order]
-    return _Model(source.prefix + kind, kind, source.name, readings, calls["result"], opinion, boxes, wrong_boxes)
+    return _Model(
+        name=source.prefix + kind,
+        kind=kind,
+        source=source.name,
+        readings=readings,
+        calls=calls,
+        opinion=opinion,
+        boxes=boxes,
+        wrong_boxes=wrong_boxes,
+    )
 
 
 def _wrong_boxes(measured: Measured) -> np.ndarray:
@@ -140,7 +154,7 @@ def _wrong_boxes(measured: Measured) -> np.ndarray:
     hits = np.bincount(rows[shown & matches.hit], minlength=count)
     missed = np.bincount(matches.true["row"], minlength=count) - hits
     false = np.bincount(rows[shown & matches.false], minlength=count)
-    return (missed + false) * has_box_truth(measured.cohort.images["status"]).to_numpy()
+    return missed + false
 
 
 def _by(keys: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray:
@@ -154,50 +168,46 @@ def _mistakes_of(model: _Model, levels: list[Level]) -> dict[str, Worklist]:
     lists = {}
 
     def add(what: str, level: Level, rows: np.ndarray) -> None:
-        name = f"{model.name} {what}".replace(" ", "-")
-        lists[what] = Worklist(name, f"{model.name}: {what}", level, rows, model.opinion.reading)
+        lists[what] = _worklist(f"{model.name}: {what}", level, rows, model)
 
     for level in levels:
         scores = model.readings[level].scores
         verdicts = model.opinion.images if level == "images" else model.opinion.patients
         for outcome, plural in _KINDS.items():
             rows = _by(scores if outcome == Outcome.MISS else -scores, with_outcome(verdicts, outcome))
-            add(plural if level == "images" else f"{plural} of patients", level, rows)
+            add(plural if level == "images" else f"{plural} (patients)", level, rows)
         if level == "images" and model.wrong_boxes is not None:
             # Misses and false alarms have lists of their own.
             add(_WRONG_BOXES, level, _by(-scores, (model.wrong_boxes > 0) & with_outcome(verdicts, Outcome.HIT)))
     return lists
 
 
-def _disagreements(models: list[_Model]) -> list[Worklist]:
-    """Of detector and classifier within each source, and of each other source with the first."""
-    lists = []
-    for one, other in combinations(models, 2):
-        within = one.source == other.source and "fused" not in (one.kind, other.kind)
-        across = one.source == models[0].source != other.source and (one.kind == other.kind or one is models[0])
-        if not (within or across and _comparable(one, other, models)):
-            continue
-        gap = np.abs(one.readings["images"].probabilities - other.readings["images"].probabilities)
-        rows = _by(-gap, (one.results != other.results).to_numpy())
-        said = pd.DataFrame({"first": one.results.iloc[rows], "second": other.results.iloc[rows]})
-        said["second"] = f"{other.name}: " + said["second"]
-        worklist = Worklist(
-            name=f"{one.name} against {other.name}".replace(" ", "-"),
-            title=f"{one.name} against {other.name}",
-            level="images",
-            rows=rows,
-            opinion=one.opinion.reading,
-        )
-        lists.append(
-            replace(worklist, remarks=Coded.of(said, lambda first, second: {"text": second, "warning": False}))
-        )
-    return lists
+def _worklist(title: str, level: Level, rows: np.ndarray, model: _Model) -> Worklist:
+    return Worklist(address_name(title), title, level, rows, opinion=model.opinion.reading)
 
 
-def _comparable(one: _Model, other: _Model, models: list[_Model]) -> bool:
-    """Models of one kind; or, where the first source has none of that kind, its first model."""
-    kinds = {model.kind for model in models if model.source == one.source}
-    return one.kind == other.kind or other.kind not in kinds
+def _rivals(models: list[_Model]) -> list[tuple[_Model, _Model]]:
+    """Detector and classifier within each source; and each other source's models, with the first's like them."""
+    pairs = [
+        (one, other)
+        for one, other in combinations(models, 2)
+        if one.source == other.source and "fused" not in (one.kind, other.kind)
+    ]
+    of_first = {model.kind: model for model in models if model.source == models[0].source}
+    return pairs + [(of_first.get(other.kind, models[0]), other) for other in models[len(of_first) :]]
+
+
+def _disagreements(one: _Model, other: _Model, level: Level) -> Worklist:
+    """The widest gaps first. A model that names no class does not disagree with one that does."""
+    first = one.calls[level]
+    second = other.calls[level]
+    both_name = (first["classes"] != "") & (second["classes"] != "")
+    differ = (first["tone"] != second["tone"]) | both_name & (first["classes"] != second["classes"])
+    gap = np.abs(one.readings[level].probabilities - other.readings[level].probabilities)
+    rows = _by(-gap, differ.to_numpy())
+    title = f"{one.name} against {other.name}" + (" (patients)" if level == "patients" else "")
+    remarks = pd.DataFrame({"text": f"{other.name}: " + second["result"].iloc[rows], "warning": False})
+    return replace(_worklist(title, level, rows, one), remarks=Coded.of(remarks))
 
 
 def _images_of(worklist: Worklist, models: list[_Model], patient_of_image: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from detect.report.page import Table
 NAMES = {
     "ap": "AP",
     "ap50": "AP50",
-    "ap_loose": "AP at the loose overlap",
+    "ap_loose": "AP at the loose IoU",
     "froc": "FROC mean sensitivity",
     "auroc": "AUROC",
     "ppv": "PPV (precision)",
@@ -24,68 +24,83 @@ NAMES = {
     "fn": "False negatives",
     "tn": "True negatives",
 }
+_COUNTS = ("tp", "fp", "fn", "tn")
 _DETAIL = re.compile(
     r":|@|^recall_|^macro_(?!auroc|f1)|^(npv|brier|calibration_error|ap_loose|false_positives_per_image)$"
 )
+_MOST_COLUMNS = 4  # of a brief table, which must fit a terminal
+_NOT_MAIN = ("ppv", "average_precision", *_COUNTS)
+_OF_SUBGROUPS = ("auroc", "sensitivity", "specificity", "macro_auroc", "ap50")
+_LEAST_P = 0.001
 
 
 def metric_name(metric: str) -> str:
     name, _, target = metric.partition(":")
     if name.startswith("macro_"):
-        return f"{metric_name(name[6:])}, mean over classes"
+        return f"{metric_name(name.removeprefix('macro_'))}, mean over classes"
     if name.startswith("froc@"):
-        return f"Sensitivity at {name[5:]} false positives an image"
+        return f"Sensitivity at {name.removeprefix('froc@')} false positives an image"
     text = NAMES.get(name) or name.replace("recall_", "recall, ").replace("_", " ").capitalize()
     return f"{text}: {target}" if target else text
 
 
-def cell(row: pd.Series, sign: str = "") -> str:
+def cell(row: pd.Series, signed: bool = False) -> str:
+    """A value with its interval."""
     if np.isnan(row["value"]):
         return f"– ({row['note']})"
-    if row["metric"] in ("tp", "fp", "fn", "tn"):
-        return f"{round(row['value'], 1):,.10g}"
-    interval = (
-        "" if np.isnan(row["low"]) else f" ({row['low']:{sign}.3f}{' to ' if sign else '–'}{row['high']:{sign}.3f})"
-    )
-    return f"{row['value']:{sign}.3f}{interval}"
+    if row["metric"] in _COUNTS:
+        return f"{round(row['value'], 1):,.10g}"  # a mean over seeds need not be whole
+    style = "+.3f" if signed else ".3f"
+    if np.isnan(row["low"]):
+        return f"{row['value']:{style}}"
+    dash = " to " if signed else "–"
+    return f"{row['value']:{style}} ({row['low']:{style}}{dash}{row['high']:{style}})"
 
 
 def summary_table(
     metrics: pd.DataFrame, level: str, baseline: pd.DataFrame | None = None, brief: bool = False
 ) -> Table:
     """Metrics down and models across; or, for very many models, the other way round and only the main metrics."""
-    rows = pd.concat([part for part in (metrics, baseline) if part is not None and len(part)] or [metrics])
-    rows = rows[(rows["level"] == level) & ~(brief & rows["metric"].map(lambda name: bool(_DETAIL.search(name))))]
+    rows = metrics
+    if baseline is not None and len(baseline):
+        rows = pd.concat([metrics, baseline])
+    rows = rows[rows["level"] == level]
     cells = {(row["metric"], row["model"]): cell(row) for _, row in rows.iterrows()}
-    names, models = list(rows["metric"].unique()), list(rows["model"].unique())
-    if brief and len(models) > 4:
-        names = [name for name in names if name not in ("ppv", "average_precision", "tp", "fp", "fn", "tn")][:4]
-        return Table(["", *map(metric_name, names)], [[m, *(cells.get((n, m), "") for n in names)] for m in models])
-    return Table(["", *models], [[metric_name(n), *(cells.get((n, m), "") for m in models)] for n in names])
+    if brief:
+        cells = {(name, model): text for (name, model), text in cells.items() if not _DETAIL.search(name)}
+    names = list(dict.fromkeys(name for name, _ in cells))
+    models = list(dict.fromkeys(model for _, model in cells))
+    if brief and len(models) > _MOST_COLUMNS:
+        names = [name for name in names if name not in _NOT_MAIN][:_MOST_COLUMNS]
+        by_model = [[model, *(cells.get((name, model), "") for name in names)] for model in models]
+        return Table(["", *map(metric_name, names)], by_model)
+    by_metric = [[metric_name(name), *(cells.get((name, model), "") for model in models)] for name in names]
+    return Table(["", *models], by_metric)
+
+
+def _p_value(value: float) -> str:
+    if np.isnan(value):
+        return ""
+    return f"{value:.3f}" if value >= _LEAST_P else f"< {_LEAST_P}"
 
 
 def difference_table(differences: pd.DataFrame) -> Table:
-    def p_value(value: float) -> str:
-        return "" if np.isnan(value) else f"{value:.3f}" if value >= 0.001 else "< 0.001"
-
-    rows = differences[differences["value"].notna()]
-    return Table(
-        ["Comparison", "Level", "Metric", "Difference (95% interval)", "p"],
-        [
-            [r["model"], r["level"], metric_name(r["metric"]), cell(r, "+"), p_value(r["p_value"])]
-            for _, r in rows.iterrows()
-        ],
-    )
+    rows = [
+        [row["model"], row["level"], metric_name(row["metric"]), cell(row, signed=True), _p_value(row["p_value"])]
+        for _, row in differences[differences["value"].notna()].iterrows()
+    ]
+    return Table(["Comparison", "Level", "Metric", "Difference (95% interval)", "p"], rows)
 
 
 def subgroup_table(subgroups: pd.DataFrame) -> Table:
-    names, rows = ["auroc", "sensitivity", "specificity", "macro_auroc", "ap50"], []
-    if len(subgroups):
-        chosen = subgroups[(subgroups["level"] != "patient") & subgroups["metric"].isin(names)]
-        names = [name for name in names if name in set(chosen["metric"])]
-        for (name, value, patients, images, model), part in chosen.groupby(
-            ["column", "subgroup", "patients", "images", "model"], sort=False
-        ):
-            cells = {row["metric"]: cell(row) for _, row in part.iterrows()}
-            rows.append([f"{name}: {value}", f"{patients:,}", f"{images:,}", model, *(cells.get(n, "") for n in names)])
+    if subgroups.empty:
+        return Table([], [])
+    chosen = subgroups[(subgroups["level"] != "patient") & subgroups["metric"].isin(_OF_SUBGROUPS)]
+    names = [name for name in _OF_SUBGROUPS if name in set(chosen["metric"])]
+    parts = chosen.groupby(["column", "subgroup", "patients", "images", "model"], sort=False)
+    rows = []
+    for (column, value, patients, images, model), part in parts:
+        cells = {row["metric"]: cell(row) for _, row in part.iterrows()}
+        about = [f"{column}: {value}", f"{patients:,}", f"{images:,}", model]
+        rows.append(about + [cells.get(name, "") for name in names])
     return Table(["Subgroup", "Patients", "Images", "Model", *map(metric_name, names)], rows)

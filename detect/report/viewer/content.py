@@ -1,11 +1,14 @@
 """What a page hands to the viewer's script. script/content.d.ts describes the same structures to it.
 
-Tables go by column, and rows that repeat are stored once, so that 50,000 slices are a few megabytes.
+Tables go by column, and rows that repeat are stored once.
 """
 
+import base64
+import gzip
 import json
+import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +19,8 @@ from markupsafe import Markup
 from data_tools.tables import CORNERS
 
 Level = Literal["images", "patients"]
+MOST_PLAIN = 10**6  # characters of tables; more would make a report too large to send
+_GZIP_LEVEL = 4  # higher ones take several times as long, for a tenth less
 _SCORE_DECIMALS = 4
 _PIXEL_DECIMALS = 1
 
@@ -104,8 +109,9 @@ class Opinion:
     reading: int  # the model whose probabilities are listed and charted
     images: Coded  # of Verdict
     patients: Coded
-    detector: str = ""  # the model whose boxes are drawn
-    findings: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # the images that "next finding" visits
+    basis: str  # for the legend: which model the results are from
+    detector: str  # the model whose boxes are drawn
+    findings: np.ndarray  # the images that "next finding" visits
 
 
 @dataclass(frozen=True)
@@ -131,8 +137,12 @@ class Content:
     opinions: list[Opinion] = field(default_factory=list)
 
     def as_json(self) -> Markup:
-        """Safe inside a script element, whatever the names in it."""
-        return htmlsafe_json_dumps(self, json.dumps, default=_plain, separators=(",", ":"), allow_nan=False)
+        """Safe inside a script element, whatever the names in it. Long tables become one string: gzip, in base64."""
+        tables = replace(self, pictures=replace(self.pictures, embedded={}))
+        text = htmlsafe_json_dumps(tables, json.dumps, default=_plain, separators=(",", ":"), allow_nan=False)
+        if len(text) <= MOST_PLAIN:
+            return text
+        return htmlsafe_json_dumps(base64.b64encode(gzip.compress(text.encode(), _GZIP_LEVEL, mtime=0)).decode())
 
 
 def _plain(value: Any) -> Any:
@@ -141,6 +151,10 @@ def _plain(value: Any) -> Any:
     if value.dtype.kind == "f":
         return np.where(np.isfinite(value), value.round(_SCORE_DECIMALS).astype(object), np.array(None)).tolist()
     return value.tolist()
+
+
+def address_name(title: str) -> str:
+    return re.sub(r"[ :()]+", "-", title).strip("-")
 
 
 def in_reading_order(images: pd.DataFrame) -> pd.DataFrame:

@@ -18,10 +18,10 @@ from data_tools.pixels.preprocessing import Preprocessing
 from detect.report.page import data_uri
 from detect.report.viewer.content import Coded, PictureSet
 
-_QUALITY = 80  # of JPEG
-_BYTES_A_PIXEL = 0.12  # about what a radiograph then takes, in base64
-_FINE_QUALITY = 92  # where there is room,
-_FINE_COST = 2  # as it takes about twice as much
+_FINE_QUALITY = 92  # of JPEG, where there is room
+_QUALITY = 80  # below it, a smaller picture looks better than a coarser one
+_LEAST_QUALITY = 65  # for a picture that is too large even at its least size
+_SHRINK_MARGIN = 0.95  # a smaller picture takes more bytes for each pixel
 _LEAST_SIDE = 384  # below it, a small finding cannot be judged
 _MOST_SIDE = 1600
 _MEGABYTE = 10**6
@@ -45,7 +45,7 @@ class Embedded:
     pictures: PictureSet
     count: int
     megabytes: float
-    side: int | None  # the size that larger pictures were reduced to, if any was
+    reduced: int  # how many of them have fewer pixels than their image
     lacking: int  # listed images without a picture
     limits: Limits
 
@@ -55,6 +55,7 @@ class _Encoded:
     row: int
     size: Size = (0, 0)
     uris: Sequence[str] = ()  # one for each window
+    reduced: bool = False
     absent: str = ""
 
 
@@ -68,10 +69,7 @@ def embed(
 ) -> Embedded:
     """Pictures for the `listed` rows of `images`, in their order, and then for `context` while there is room."""
     windows = window_names(preprocessing)
-    pixels_each = limits.megabytes * _MEGABYTE / _BYTES_A_PIXEL / len(windows) / max(1, len(listed))
-    side = int(np.clip(np.sqrt(pixels_each), _LEAST_SIDE, _MOST_SIDE))
-    pixels = images["width"] * images["height"]
-    quality = _FINE_QUALITY if pixels.clip(upper=side**2).mean() * _FINE_COST <= pixels_each else _QUALITY
+    share = limits.megabytes * _MEGABYTE / np.clip(len(listed), 1, limits.images)
     about = images[["width", "height"]].assign(heat=False, absent="This page embeds only the images that it lists.")
     wanted = pd.unique(np.append(listed, np.array(context, int)))
     about.loc[wanted, "absent"] = f"It is past this page's limit of {limits}."
@@ -79,23 +77,24 @@ def embed(
     stems = [""] * len(images)
     uris: dict[str, str] = {}
     spent = 0
-    reader = _Reader(dataset, images, preprocessing, side, quality)
+    reduced = 0
+    reader = _Reader(dataset, images, preprocessing, share)
     for found in reader.encoded(wanted[: limits.images], len(listed), limits.megapixels):
-        cost = sum(map(len, found.uris))
+        cost = _bytes(found.uris)
         if spent + cost > limits.megabytes * _MEGABYTE:
             break
         spent += cost
+        reduced += found.reduced
         about.loc[found.row, "absent"] = found.absent
         if found.uris:
             about.loc[found.row, ["width", "height"]] = found.size
             stems[found.row] = str(found.row)
             uris |= {f"{found.row}-{number}.jpg": uri for number, uri in enumerate(found.uris)}
-    pictured = about[about["absent"] == ""]
     return Embedded(
         pictures=PictureSet(windows, stems, Coded.of(about), uris),
-        count=len(pictured),
+        count=sum(map(bool, stems)),
         megabytes=spent / _MEGABYTE,
-        side=side if (pictured[["width", "height"]] > side).any(axis=None) else None,
+        reduced=reduced,
         lacking=sum(not stems[row] for row in listed),
         limits=limits,
     )
@@ -106,8 +105,7 @@ class _Reader:
     dataset: Dataset
     images: pd.DataFrame
     preprocessing: Preprocessing
-    side: int
-    quality: int
+    share: float  # of the page's bytes, for each image
 
     def encoded(self, rows: np.ndarray, listed: int, megapixels: int) -> Iterator[_Encoded]:
         """Each file is read once. The first `listed` rows come before any of the others."""
@@ -148,9 +146,35 @@ class _Reader:
             windows = windows_of(self.preprocessing, frame)
         except Unreadable as error:
             return _Encoded(row, absent=f"It cannot be shown as the others are: {error}.")
-        options = (cv2.IMWRITE_JPEG_QUALITY, self.quality, cv2.IMWRITE_JPEG_OPTIMIZE, 1)
-        uris = [data_uri("jpeg", encode(shrink(window, self.side), ".jpg", options)) for window in windows]
-        return _Encoded(row, frame.size, uris)
+        uris, side = _fit(windows, self.share)
+        return _Encoded(row, frame.size, uris, reduced=side < max(frame.size))
+
+
+def _fit(windows: list[np.ndarray], share: float) -> tuple[list[str], int]:
+    """The best pictures that together take no more than `share` bytes, or else the least; and their longer side."""
+
+    def encoded(side: int, quality: int) -> list[str]:
+        return [_jpeg_uri(shrink(window, side), quality) for window in windows]
+
+    windows = [shrink(window, _MOST_SIDE) for window in windows]
+    side = max(windows[0].shape[:2])
+    uris = encoded(side, _FINE_QUALITY)
+    if _bytes(uris) > share:
+        uris = encoded(side, _QUALITY)
+    while _bytes(uris) > share and side > _LEAST_SIDE:
+        side = max(_LEAST_SIDE, int(_SHRINK_MARGIN * side * np.sqrt(share / _bytes(uris))))
+        uris = encoded(side, _QUALITY)
+    if _bytes(uris) > share:
+        uris = encoded(side, _LEAST_QUALITY)
+    return uris, side
+
+
+def _bytes(uris: Sequence[str]) -> int:
+    return sum(map(len, uris))
+
+
+def _jpeg_uri(picture: np.ndarray, quality: int) -> str:
+    return data_uri("jpeg", encode(picture, ".jpg", (cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, 1)))
 
 
 def taking_turns(lists: Sequence[np.ndarray]) -> np.ndarray:

@@ -119,7 +119,8 @@ def reading_of(
         says = says.mask(table["undecided"] & (calls["tone"] == Tone.CLEAR), "below threshold")
     says = says.mask(np.isnan(scores), "not scored")
 
-    threshold = probability = None
+    threshold = None
+    probability = None
     name = column(model, "score")
     if point := operating.points[level].get(name):
         threshold = point.threshold

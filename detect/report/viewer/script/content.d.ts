@@ -56,6 +56,7 @@ export interface Opinion {
   reading: number;
   images: Coded<Verdict>;
   patients: Coded<Verdict>;
+  basis: string;
   detector: string;
   findings: number[];
 }

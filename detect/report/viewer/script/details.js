@@ -73,7 +73,8 @@ export function legend(study, list) {
   const opinion = study.opinion(list);
   const model = study.reading(list, "images")?.model;
   const items = [];
-  if (opinion?.detector) items.push(keyed("predicted", `Box of the ${opinion.detector}, with its score`));
+  if (opinion) items.push(keyed("result", opinion.basis));
+  if (opinion?.detector) items.push(keyed("predicted", `Box, with its score (${opinion.detector})`));
   if (study.trueBoxes.size) items.push(keyed("true", "True box"));
   if (pictures.about.values.some(({ heat }) => heat)) {
     items.push(keyed("heat", "Heat map: where the classifier looked, on flagged images without a box"));

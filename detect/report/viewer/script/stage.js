@@ -83,7 +83,7 @@ export class Stage {
     const name = study.content.images.ids[image];
     const facts = study.facts("images", image);
     const verdict = study.verdict(list, "images", image);
-    const caption = [make("b", "", name), " "];
+    const caption = [make("span", "name", make("bdi", "", name)), " "];
     const place = verdict ? study.position(image) : facts.split;
     if (place) caption.push(make("span", "", place), " ");
     if (verdict) caption.push(badge(verdict.results[0], verdict.tone), " ");
