@@ -6,10 +6,16 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from data_tools.dataset.build import Built
-from data_tools.dataset.folder import STATES, Dataset
-from data_tools.dataset.splits import split_problems
-from data_tools.errors import some
+from data_tools.dataset.draw import block_size
+from data_tools.dataset.folder import DUPLICATES, NOTES, Dataset
+from data_tools.dataset.splits import LEAKS, split_problems
+from data_tools.errors import UserError, some
 from data_tools.labels.splits import SPLITS
+from data_tools.settings import DataSettings
+from data_tools.status import Status, has_finding, is_known, is_negative
+
+_FEW_PATIENTS = 10  # on either side of the test split. With fewer, `compare` gives no verdict
+_LARGE_CLUSTER = 10  # groups. Seldom is one person enrolled so often
 
 
 @dataclass(frozen=True)
@@ -20,13 +26,14 @@ class Check:
 
 
 def split_counts(dataset: Dataset) -> pd.DataFrame:
-    images, patients = dataset.images, dataset.patients
-    ill = patients["status"].isin(["boxed", "positive"])
+    """Patients, those of them `with a finding`, images, the images of each status, and boxes."""
+    images = dataset.images
+    patients = dataset.patients
     columns = {
         "patients": patients["split"],
-        "with a finding": patients["split"][ill],
+        "with a finding": patients["split"][has_finding(patients["status"])],
         "images": images["split"],
-        **{state: images["split"][images["status"] == state] for state in STATES},
+        **{status.value: images["split"][images["status"] == status] for status in Status},
         "boxes": images["split"].iloc[dataset.box_rows],
     }
     table = pd.DataFrame(
@@ -37,13 +44,21 @@ def split_counts(dataset: Dataset) -> pd.DataFrame:
 
 
 def class_counts(dataset: Dataset) -> pd.DataFrame:
-    images = dataset.images[dataset.images["label"] != ""]
-    images = images.assign(**{"class": images["label"].str.split("|")}).explode("class").groupby(["class", "split"])
-    boxes = dataset.boxes.assign(split=dataset.images["split"].to_numpy()[dataset.box_rows]).groupby(["class", "split"])
-    table = pd.DataFrame({"patients": images["group"].nunique(), "images": images.size()})
-    table["boxes"] = boxes.size().reindex(table.index, fill_value=0)
-    table = table.reset_index()
+    """Patients count by their own label, as in `split_counts`, also where no image is known to show it."""
+    boxes = dataset.boxes.assign(split=dataset.images["split"].to_numpy()[dataset.box_rows])
+    columns = {
+        "patients": _by_class(dataset.patients),
+        "images": _by_class(dataset.images),
+        "boxes": boxes.groupby(["class", "split"]).size(),
+    }
+    table = pd.DataFrame(columns).fillna(0).astype(int).rename_axis(["class", "split"]).reset_index()
     return table.assign(rank=table["split"].map(SPLITS.index)).sort_values(["class", "rank"]).drop(columns="rank")
+
+
+def _by_class(table: pd.DataFrame) -> pd.Series:
+    counts = table[table["label"] != ""].groupby(["label", "split"]).size().reset_index(name="count")
+    counts["class"] = [label.split("|") for label in counts["label"]]
+    return counts.explode("class").groupby(["class", "split"])["count"].sum()
 
 
 def note_counts(notes: pd.DataFrame) -> pd.DataFrame:
@@ -55,38 +70,150 @@ def note_counts(notes: pd.DataFrame) -> pd.DataFrame:
 
 
 def checks(built: Built) -> list[Check]:
-    return [Check(passed, text) for passed, text in findings(built)]
+    dataset = built.dataset
+    return [*_tables(built), *_splits(dataset), *_classes(dataset), *_copies(built), *_prevalence(dataset)]
 
 
-def findings(built: Built) -> list[tuple[bool, str]]:
-    """Each check: whether it passed, and what it says."""
-    dataset, images = built.dataset, built.dataset.images
-    results = [(passed, f"{name.capitalize()}.") for name, passed in dataset.checks().items()]
-    wanted = dataset.settings.get("fractions", [1, 1, 1])
-    needed = [split for split, share in zip(SPLITS, wanted, strict=True) if share or split in set(images["split"])]
-    results += [(False, problem) for problem in split_problems(images, needed)]
-    trained = set("|".join(images["label"][images["split"] == "train"].unique()).split("|"))
-    if untaught := [name for name in dataset.task.findings if name not in trained]:
-        results.append((False, f"No training image is known to show {some(untaught)}."))
-    return results + list(_duplicates(built)) + list(_prevalence(dataset))
+def training_problems(dataset: Dataset) -> list[str]:
+    """What `train` would refuse. Without a share for validation, it is left to `--folds`."""
+    needed = ["train", "val"] if "val" in _asked_for(dataset) else ["train"]
+    return _label_problems(dataset) or split_problems(dataset.images, needed)
 
 
-def _duplicates(built: Built) -> Iterator[tuple[bool, str]]:
-    pairs, split_of = built.duplicates, built.dataset.images.set_index("image_id")["split"]
-    exact, conflicts = (pairs["kind"] == "exact").sum(), pairs["labels_conflict"].sum()
-    text = f"Duplicates: {exact:,} exact and {len(pairs) - exact:,} near, {conflicts:,} with conflicting labels."
-    yield pairs.empty, text if pairs.empty else f"{text} duplicates.csv lists them."
-    one, other = pairs["image_id"].map(split_of), pairs["other_id"].map(split_of)
-    if across := (one.notna() & other.notna() & (one != other)).sum():
-        yield False, f"Near duplicates in two splits: {across:,} pairs. If they are one patient's, give them one group."
+def refuse_one_cluster(built: Built) -> None:
+    """Stops where there are patients enough for every split, and ties between them leave one empty."""
+    dataset = built.dataset
+    members = _largest_cluster(dataset)
+    tied = members["group"].nunique()
+    empty = [split for split in _asked_for(dataset) if not len(dataset.rows(split))]
+    if not empty or tied < block_size(_fractions(dataset)) or tied <= len(dataset.patients) / 2:
+        return
+    pairs = built.duplicates[built.duplicates["image_id"].isin(members["image_id"])]
+    if len(pairs):
+        examples = some(pairs["other_id"] + " of " + pairs["image_id"], 3)
+        cause = f"copies tie them together ({examples}). Remove any image that is not the patient's own"
+    else:
+        cause = "patient IDs in the labels or the DICOM headers tie them together. Correct the IDs, or --group"
+    raise UserError(
+        f"{tied:,} of the {len(dataset.patients):,} patients must share a split, which leaves none for "
+        f"{' or '.join(empty)}: {cause}."
+    )
 
 
-def _prevalence(dataset: Dataset) -> Iterator[tuple[bool, str]]:
+def _fractions(dataset: Dataset) -> list[float]:
+    return list(dataset.settings.get("fractions", DataSettings.model_fields["fractions"].default))
+
+
+def _asked_for(dataset: Dataset) -> list[str]:
+    present = set(dataset.patients["split"])
+    return [split for split, share in zip(SPLITS, _fractions(dataset), strict=True) if share or split in present]
+
+
+def _largest_cluster(dataset: Dataset) -> pd.DataFrame:
+    return dataset.images[dataset.images["cluster"] == dataset.patients["cluster"].value_counts().idxmax()]
+
+
+def _tables(built: Built) -> Iterator[Check]:
+    dataset = built.dataset
+    for name, passed in dataset.checks().items():
+        if "patient" in name and dataset.settings.get("group") == "image":
+            name += ", if every file is another patient's, as --group image says"
+        yield Check(passed, f"{name.capitalize()}.")
+    ids = built.header_ids[built.header_ids != ""]
+    divided = ids[dataset.images["split"][ids.index].groupby(ids).transform("nunique") > 1]
+    if len(divided):
+        text = (
+            f"By their DICOM headers, {divided.nunique():,} patients are in two splits ({some(divided.unique(), 3)}). "
+            "Unless these IDs are wrong, leave out --group image."
+        )
+        yield Check(False, text, dataset.images["image_id"][divided.index].tolist())
+
+
+def _label_problems(dataset: Dataset) -> list[str]:
     status = dataset.images["status"]
-    ill, unknown = status.isin(["boxed", "positive"]).sum(), (status == "unknown").sum()
-    if unknown:
-        without, with_them = ill / max(1, len(status) - unknown), ill / len(status)
-        shift = f"Prevalence is {without:.1%} without them, and would be {with_them:.1%} were they negative."
-        yield True, f"{unknown:,} unknown images count only towards their patients. {shift}"
+    if not has_finding(status).any():
+        return ["No image is known to show a finding. Check --labels, and see the setting inherit_labels."]
+    if dataset.task.has_any and not dataset.task.has_boxes and not is_negative(status).any():
+        return ["No image is known to be negative. See --unlabelled and --negative."]
+    return []
+
+
+def _splits(dataset: Dataset) -> Iterator[Check]:
+    images = dataset.images
+    asked = _asked_for(dataset)
+    filled = [split for split in asked if len(dataset.rows(split))]
+    problems = _label_problems(dataset) + split_problems(images, filled)
+    if empty := [split for split in asked if split not in filled]:
+        clusters = dataset.patients["cluster"].nunique()
+        problems.insert(0, f"No image is in {' or '.join(empty)}. Patients who can be told apart: {clusters:,}.")
+    if dataset.task.has_any and not _label_problems(dataset):
+        problems += _without_negatives(images, filled)
+    yield from (Check(False, problem) for problem in problems)
+    if problems or "test" not in filled:
+        return
+    yield Check(True, "Every split has what it needs to be trained on or scored.")
+    test = images[images["split"] == "test"]
+    ill = test["cluster"][has_finding(test["status"])].nunique()
+    well = test["cluster"][is_negative(test["status"])].nunique()
+    if dataset.task.has_any and min(ill, well) < _FEW_PATIENTS:
+        text = f"Test patients: {ill:,} with an image of a finding, {well:,} with a negative image."
+        yield Check(False, f"{text} Comparing two models takes {_FEW_PATIENTS} of each.")
+
+
+def _without_negatives(images: pd.DataFrame, splits: list[str]) -> list[str]:
+    having = set(images["split"][is_negative(images["status"])].unique())
+    if not having:
+        return ["No image is known to be negative, so boxes can be scored but classification cannot."]
+    effects = {"val": "thresholds cannot be fitted to a specificity", "test": "AUROC and specificity cannot be scored"}
+    lacking = [split for split in effects if split in splits and split not in having]
+    return [f"No negative image is in {split}, so {effects[split]}." for split in lacking]
+
+
+def _classes(dataset: Dataset) -> Iterator[Check]:
+    shown = _by_class(dataset.images).reset_index()
+    effects = {"train": "learn", "val": "choose a threshold for", "test": "score"}
+    for split, part in shown[shown["class"].isin(dataset.task.findings)].groupby("split"):
+        present = set(part["class"])
+        if lacking := [name for name in dataset.task.findings if name not in present]:
+            yield Check(False, f"No image in {split} is known to show {some(lacking)}: nothing to {effects[split]}.")
+
+
+def _copies(built: Built) -> Iterator[Check]:
+    pairs = built.duplicates
+    dataset = built.dataset
+    split_of = dataset.images.set_index("image_id")["split"]
+    sides = pd.DataFrame({side: pairs[side].map(split_of) for side in ("image_id", "other_id")}).dropna()
+    apart = sides.index[sides["image_id"] != sides["other_id"]]
+    if pairs.empty:
+        yield Check(True, "No copy was found, whether identical, re-saved, resized, mirrored or quarter-turned.")
+    else:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in pairs["kind"].value_counts(sort=False).items())
+        text = f"{len(apart) or 'None'} of the pairs of copies ({kinds}) is in two splits. {DUPLICATES} lists them."
+        yield Check(apart.empty, text, _members(pairs.loc[apart]))
+    if len(conflicts := pairs[pairs["labels_conflict"]]):
+        yield Check(False, f"Pairs of copies whose labels conflict: {len(conflicts):,}.", _members(conflicts))
+    if leaks := (built.notes["what"] == LEAKS).sum():
+        yield Check(False, f"Images left out because their patient or a copy is in two splits: {leaks:,}. See {NOTES}.")
+    members = _largest_cluster(dataset)
+    if (tied := members["group"].nunique()) >= _LARGE_CLUSTER:
+        text = f"Copies or patient IDs tie {tied:,} patients together ({some(members['group'].unique(), 3)})."
+        yield Check(False, f"{text} They count as one.", members.drop_duplicates("group")["image_id"].tolist())
+
+
+def _members(pairs: pd.DataFrame) -> list[str]:
+    return list(dict.fromkeys(pairs[["image_id", "other_id"]].to_numpy().ravel()))
+
+
+def _prevalence(dataset: Dataset) -> Iterator[Check]:
+    status = dataset.images["status"]
+    known = is_known(status).sum()
+    if 0 < known < len(status):
+        ill = has_finding(status).sum()
+        yield Check(
+            True,
+            f"{len(status) - known:,} unknown images count only towards their patients. Of the other images "
+            f"{ill / known:.1%} show a finding; it would be {ill / len(status):.1%} were the unknown ones negative.",
+        )
     if dataset.settings.get("fixed_negatives"):
-        yield False, "Prevalence is artificial: each split is a fixed subset. PPV, NPV and accuracy do not carry over."
+        text = "Prevalence is artificial: each split is a fixed subset. PPV, NPV and accuracy do not carry over."
+        yield Check(False, text)

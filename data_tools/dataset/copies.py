@@ -1,55 +1,69 @@
-"""Exact and near copies, found by sorting so that nothing is quadratic."""
+"""The copies within a dataset: exact, near (re-saved, resized, mirrored), or augmented by Roboflow."""
 
 import numpy as np
 import pandas as pd
 
-NEAR = 0.995  # correlation of two thumbnails, after taking away what all images share
-_SORTS, _BITS, _REACH = 8, 24, 3
+from data_tools.dataset.clusters import components, links_to_first, without_placeholders
+from data_tools.dataset.likeness import copies_among
+from data_tools.dataset.signatures import Signatures
+from data_tools.status import is_known, is_negative
+
+_ROBOFLOW_SOURCE = r"([^/]+)\.rf\.[0-9a-zA-Z]+\.\w+$"
 
 
-def find_duplicates(images: pd.DataFrame, thumbnails: np.ndarray) -> pd.DataFrame:
-    """Pairs of `image_id` and `other_id`. Near copies count only between patients: neighbouring slices are alike."""
-    hashes = images["pixel_hash"].reset_index(drop=True)
-    numbers = pd.Series(hashes.index)
-    first = numbers.groupby(hashes).transform("first")
-    copies = (hashes != "") & (first != numbers)
-    exact = np.column_stack([first[copies], numbers[copies]])
-    distinct = np.flatnonzero((hashes != "") & ~copies)
-    near = distinct[_near_pairs(thumbnails[distinct], pd.factorize(images["group"])[0][distinct])]
+def find_copies(images: pd.DataFrame, signatures: Signatures) -> pd.DataFrame:
+    """Pairs of `image_id` and `other_id`, with their `kind` and whether their labels conflict.
 
-    pairs = np.concatenate([exact, near]).astype(int)
-    one, other = (images.iloc[pairs[:, side]].reset_index(drop=True) for side in (0, 1))
-    known = (one["status"] != "unknown") & (other["status"] != "unknown")
-    differ = (one["label"] != other["label"]) | ((one["status"] == "negative") != (other["status"] == "negative"))
+    Only exact copies are looked for within a group, whose neighbouring slices are alike anyway.
+    """
+    images = images.reset_index(drop=True)
+    hashes = images["pixel_hash"]
+    found = {
+        "exact": links_to_first(hashes.where(hashes.isin(signatures.telling()), "")),
+        "near": _near(images, signatures),
+        "augmented": _augmented(images),
+    }
+    tables = [pd.DataFrame(np.sort(ends), columns=["one", "other"]).assign(kind=kind) for kind, ends in found.items()]
+    pairs = pd.concat(tables).drop_duplicates(["one", "other"]).reset_index(drop=True)
+    described = images[["image_id", "status", "label"]]
+    one = described.iloc[pairs["one"]].reset_index(drop=True)
+    other = described.iloc[pairs["other"]].reset_index(drop=True)
+    known = is_known(one["status"]) & is_known(other["status"])
+    differ = (one["label"] != other["label"]) | (is_negative(one["status"]) != is_negative(other["status"]))
     return pd.DataFrame(
         {
             "image_id": one["image_id"],
             "other_id": other["image_id"],
-            "kind": ["exact"] * len(exact) + ["near"] * len(near),
+            "kind": pairs["kind"],
             "labels_conflict": known & differ,
         }
     )
 
 
-def _near_pairs(thumbnails: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Alike images fall on the same side of most random planes, so they sort next to each other."""
-    if len(thumbnails) < 2:
-        return np.empty((0, 2), int)
-    vectors = thumbnails.astype(np.float32)
-    # With few images the mean is mostly the images themselves, so only part of it is taken away.
-    vectors -= vectors.mean(0) * (0.9 * len(vectors) / (len(vectors) + 10))
-    vectors -= vectors.mean(1, keepdims=True)
-    vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None] + 1e-6
-    random, found = np.random.default_rng(0), []
-    for _ in range(_SORTS):
-        sides = vectors @ random.standard_normal((vectors.shape[1], _BITS + 1), np.float32)
-        order = np.lexsort((sides[:, _BITS], (sides[:, :_BITS] > 0) @ (1 << np.arange(_BITS))))
-        for start in range(0, len(order), 20_000):
-            part = order[start : start + 20_000 + _REACH]
-            block = vectors[part]
-            for step in range(1, _REACH + 1):
-                alike = np.einsum("ij,ij->i", block[:-step], block[step:]) >= NEAR
-                pairs = np.column_stack([part[:-step][alike], part[step:][alike]])
-                found.append(pairs[groups[pairs[:, 0]] != groups[pairs[:, 1]]])
-    pairs = np.unique(np.sort(np.concatenate(found), axis=1), axis=0)
-    return pairs[np.unique(pairs[:, 1], return_index=True)[1]]  # one partner for each copy is enough
+def _near(images: pd.DataFrame, signatures: Signatures) -> np.ndarray:
+    """`[M, 2]` rows of `images`."""
+    distinct = images["pixel_hash"].drop_duplicates()
+    row_of = distinct.index.to_numpy()[pd.Index(distinct).get_indexer(signatures.hashes)]
+    group_of = pd.factorize(images["group"])[0].astype(np.int32)
+
+    found = [copies_among(signatures.values, np.arange(len(row_of)), [group_of[row_of]])]
+    # The copies of one image can crowd each other out and form separate families. So look again between families.
+    while len(found[-1]):
+        ends = row_of[pd.concat(found)[["one", "other"]].to_numpy()]
+        family_of = components(len(images), ends)
+        members = np.flatnonzero(np.isin(row_of, ends))
+        found.append(copies_among(signatures.values, members, [group_of[row_of], family_of[row_of]]))
+
+    ranked = pd.concat(found).sort_values("likeness", ascending=False, kind="stable")
+    ends = row_of[ranked[["one", "other"]].to_numpy()]
+    # A copy of a slice may pass for its neighbours too. Between two groups, an image keeps only its best partner.
+    claims = pd.DataFrame({"image": ends.ravel(), "group": group_of[ends[:, ::-1].ravel()]})
+    best = ends[~claims.duplicated().to_numpy().reshape(-1, 2).any(1)]
+    return np.unique(np.sort(best), axis=0)
+
+
+def _augmented(images: pd.DataFrame) -> np.ndarray:
+    """Roboflow names every crop, rotation and mosaic of an image SOURCE.rf.HASH."""
+    named = images["image_id"][images["image_id"].str.contains(".rf.", regex=False)]
+    sources = named.str.extract(_ROBOFLOW_SOURCE)[0].reindex(images.index).fillna("")
+    return links_to_first(without_placeholders(sources, images["group"]))

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +11,55 @@ import numpy as np
 import pandas as pd
 
 from data_tools.catalogue.series import neighbours
+from data_tools.console import track
+from data_tools.dataset.signatures import Signatures
 from data_tools.errors import UserError, some
 from data_tools.files import pointer, write_json
 from data_tools.labels.splits import SPLITS
+from data_tools.parallel import map_on_all_cores
+from data_tools.pixels.fingerprint import sketch
 from data_tools.pixels.frame import Frame, NotAnImage, Unreadable
 from data_tools.pixels.read import read_frames
 from data_tools.results import Kind, read_description
+from data_tools.status import Status, is_boxed
 from data_tools.tables import CORNERS, numbers, read_table, require, write_table
 from data_tools.task import Task
 
 FORMAT = 2
-TABLES = ["images", "boxes", "ignored", "patients", "duplicates", "notes"]
+DESCRIPTION = "dataset.json"
+IMAGES = "images.csv"
+BOXES = "boxes.csv"
+IGNORED = "ignored.csv"
+PATIENTS = "patients.csv"
+DUPLICATES = "duplicates.csv"
+NOTES = "notes.csv"
+SIGNATURES = "signatures.npz"
+REPORT = "report.html"
+CACHE = "cache"
+SCAN_MEMO = f"{CACHE}/scan.npz"
 DATASET = Kind(
-    "prepare", ("dataset.json", "report.html", *(f"{name}.csv" for name in TABLES)), "dataset.json", '"category_ids"'
+    command="prepare",
+    patterns=(DESCRIPTION, IMAGES, BOXES, IGNORED, PATIENTS, DUPLICATES, NOTES, SIGNATURES, REPORT),
+    marker=DESCRIPTION,
+    mark='"category_ids"',
 )
+
 IGNORED_COLUMNS = ["image_id", "class", *CORNERS, "crowd"]
 IMAGE_COLUMNS = [
     "image_id", "group", "split", "status", "label", "width", "height", "cluster", "frame", "channels",
-    "units", "series", "position", "checksum", "pixel_hash", "turn",
+    "units", "series", "position", "checksum", "pixel_hash", "turn", "study_uid",
 ]  # fmt: skip
-STATES = ["boxed", "positive", "negative", "unknown"]
+_SINCE_FORMAT_2 = ["turn", "study_uid"]
+_WHOLE_NUMBERS = ["width", "height", "frame", "channels"]
+
+
+def describe(folder: Path) -> dict[str, Any]:
+    return read_description(folder / DESCRIPTION, "dataset (make one with `detect prepare`)", FORMAT)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """The tables of docs/data.md. The index of `images` is the row number, which caches and samplers use."""
+    """The tables of docs/datasets.md. The index of `images` is the row number, which caches and samplers use."""
 
     path: Path
     roots: list[str]  # where the images may be, relative to `path` or absolute
@@ -47,27 +71,26 @@ class Dataset:
     category_ids: dict[str, str]
     # Regions that are neither findings nor background: COCO's crowds (`crowd` is 1) and VOC's difficult objects.
     ignored: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=IGNORED_COLUMNS))
+    # The splits of patients who have no image here, which they keep should the dataset be extended.
+    left_out: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: str | Path) -> "Dataset":
         path = Path(path)
-        description = read_description(path / "dataset.json", "dataset (make one with `detect prepare`)", FORMAT)
-        images = _read(path / "images.csv", IMAGE_COLUMNS[:-1], ["width", "height", "frame", "channels", "position"])
-        if description["format"] == 1:  # it knew no turns, and could have a user's column of that name
-            images = images.rename(columns={"turn": "table_turn"}).assign(turn="")
-        images = images.fillna({"frame": -1}).astype(dict.fromkeys(["width", "height", "frame", "channels"], int))
+        description = describe(path)
         dataset = cls(
-            path,
-            description["roots"],
-            Task(**description["task"]),
-            description["settings"],
-            images,
-            _read(path / "boxes.csv", ["image_id", "class", *CORNERS], CORNERS),
-            _read(path / "patients.csv", ["group", "split", "status", "label", "cluster"], []),
-            description["category_ids"],
+            path=path,
+            roots=description["roots"],
+            task=Task(**description["task"]),
+            settings=description["settings"],
+            images=_read_images(path / IMAGES, description["format"]),
+            boxes=_read(path / BOXES, ["image_id", "class", *CORNERS], CORNERS),
+            patients=_read(path / PATIENTS, ["group", "split", "status", "label", "cluster"], []),
+            category_ids=description["category_ids"],
+            left_out=description.get("left_out", {}),
         )
         if description["format"] > 1:
-            dataset = replace(dataset, ignored=_read(path / "ignored.csv", IGNORED_COLUMNS, [*CORNERS, "crowd"]))
+            dataset = replace(dataset, ignored=_read(path / IGNORED, IGNORED_COLUMNS, [*CORNERS, "crowd"]))
         if failed := [name for name, passed in dataset.checks().items() if not passed]:
             raise UserError(f"{path} was edited, and fails this check: {failed[0]}. Run `detect prepare` again.")
         return dataset
@@ -75,38 +98,37 @@ class Dataset:
     def save(self, folder: Path, inputs: str) -> None:
         """`inputs` identifies the files and settings that the dataset was made from."""
         frames = self.images["frame"].astype("Int64")
-        write_table(folder / "images.csv", self.images.assign(frame=frames.mask(frames < 0)))
-        write_table(folder / "boxes.csv", self.boxes)
-        write_table(folder / "ignored.csv", self.ignored)
-        write_table(folder / "patients.csv", self.patients)
+        write_table(folder / IMAGES, self.images.assign(frame=frames.mask(frames < 0)))
+        write_table(folder / BOXES, self.boxes)
+        write_table(folder / IGNORED, self.ignored)
+        write_table(folder / PATIENTS, self.patients)
         description = {
             "format": FORMAT,
             "roots": pointer(self.root, self.path),
             "task": self.task.model_dump(),
             "settings": self.settings,
             "category_ids": self.category_ids,
+            "left_out": self.left_out,
             "inputs": inputs,
         }
-        write_json(folder / "dataset.json", description)
+        write_json(folder / DESCRIPTION, description)
 
     def checks(self) -> dict[str, bool]:
         images = self.images
-        boxed = images["image_id"].isin(self.boxes["image_id"])
-        copies = images[images["pixel_hash"] != ""]
+        has_box = images["image_id"].isin(self.boxes["image_id"])
 
-        def undivided(table: pd.DataFrame, key: str) -> bool:
-            return not table[[key, "split"]].drop_duplicates()[key].duplicated().any()
+        def undivided(key: str) -> bool:
+            return not images[[key, "split"]].drop_duplicates()[key].duplicated().any()
 
         return {
-            "no patient is in two splits": undivided(images, "group") and undivided(images, "cluster"),
-            "no identical image is in two splits": undivided(copies, "pixel_hash"),
-            "every boxed image has a box": bool(boxed[images["status"] == "boxed"].all()),
-            "no negative or other image has a box": not boxed[images["status"] != "boxed"].any(),
+            "no patient is in two splits": undivided("group") and undivided("cluster"),
+            "every boxed image has a box": bool(has_box[is_boxed(images["status"])].all()),
+            "no other image has a box": not has_box[~is_boxed(images["status"])].any(),
             "every box has an image and a known class": bool(
                 (self.box_rows >= 0).all() and self.boxes["class"].isin(self.task.findings).all()
             ),
             "every image has a split and a status": bool(
-                images["split"].isin(SPLITS).all() and images["status"].isin(STATES).all()
+                images["split"].isin(SPLITS).all() and images["status"].isin(list(Status)).all()
             ),
         }
 
@@ -117,7 +139,7 @@ class Dataset:
                 return (self.path / root).resolve()
         raise UserError(
             f"The images of {self.path} are no longer in {some(self.roots)}. "
-            f'Put their new folder under "roots" in {self.path / "dataset.json"}.'
+            f'Put their new folder under "roots" in {self.path / DESCRIPTION}.'
         )
 
     @cached_property
@@ -154,16 +176,54 @@ class Dataset:
 
     def frames(self, rows: list[int]) -> Iterator[tuple[int, Frame]]:
         """The decoded images of a few rows, each file being read once."""
-        for file, members in self.images["frame"].iloc[rows].groupby(self.files.iloc[rows], sort=False):
-            wanted = {frame: row for row, frame in members.items()}
-            try:
-                for frame in read_frames(self.root / str(file)):
-                    if (index := -1 if frame.index is None else frame.index) in wanted:
-                        yield wanted.pop(index), frame
-                    if not wanted:
-                        break
-            except (Unreadable, NotAnImage) as error:
-                raise UserError(f"{self.root / str(file)}: {error}. Run `detect prepare` again.") from error
+        for wanted in self._by_file(rows):
+            yield from _decode(self.root, wanted)
+
+    def signatures(self, rows: np.ndarray) -> Signatures:
+        """Those of `rows`. A dataset of format 1 stores none, so its images are decoded."""
+        hashes = self.images["pixel_hash"]
+        if (self.path / SIGNATURES).is_file():
+            return Signatures.load(self.path / SIGNATURES).only(hashes.iloc[rows])
+        files = self._by_file(rows.tolist())
+        results = track(map_on_all_cores(partial(_sketch, self.root), files), "Reading images", len(files))
+        sketches = pd.Series({row: value for found in results for row, value in found.items()}, dtype=object)
+        return Signatures.of(pd.DataFrame({"pixel_hash": hashes.loc[sketches.index], "sketch": sketches}))
+
+    def _by_file(self, rows: list[int]) -> list["_Wanted"]:
+        wanted: dict[str, dict[int, int]] = {}
+        for row, file, frame in zip(rows, self.files.iloc[rows], self.images["frame"].iloc[rows], strict=True):
+            wanted.setdefault(file, {})[frame] = row
+        return [_Wanted(file, row_of) for file, row_of in wanted.items()]
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    file: str
+    row_of: dict[int, int]  # by frame
+
+
+def _decode(root: Path, wanted: _Wanted) -> Iterator[tuple[int, Frame]]:
+    waiting = dict(wanted.row_of)
+    try:
+        for frame in read_frames(root / wanted.file):
+            if (index := -1 if frame.index is None else frame.index) in waiting:
+                yield waiting.pop(index), frame
+            if not waiting:
+                break
+    except (Unreadable, NotAnImage) as error:
+        raise UserError(f"{root / wanted.file}: {error}. Run `detect prepare` again.") from error
+
+
+def _sketch(root: Path, wanted: _Wanted) -> dict[int, bytes]:
+    return {row: sketch(frame) for row, frame in _decode(root, wanted)}
+
+
+def _read_images(path: Path, version: int) -> pd.DataFrame:
+    absent = _SINCE_FORMAT_2 if version == 1 else []
+    images = _read(path, [name for name in IMAGE_COLUMNS if name not in absent], [*_WHOLE_NUMBERS, "position"])
+    images = images.rename(columns={name: f"table_{name}" for name in absent})  # a user's column may have that name
+    images = images.assign(**dict.fromkeys(absent, ""))
+    return images.fillna({"frame": -1}).astype(dict.fromkeys(_WHOLE_NUMBERS, int))
 
 
 def _read(path: Path, columns: list[str], numeric: list[str]) -> pd.DataFrame:
