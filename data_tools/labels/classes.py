@@ -82,7 +82,7 @@ def _one_spelling(rows: pd.DataFrame, settings: DataSettings) -> pd.DataFrame:
     spelling: dict[str, str] = {}
     renamed = {}
     for name in rows["class"].value_counts().index:
-        tidy = " ".join(settings.class_names.get(name, name).split())
+        tidy = " ".join(normalize("NFC", settings.class_names.get(name, name)).split())
         renamed[name] = spelling.setdefault(normalize("NFKC", tidy).casefold().rstrip("."), tidy)
     return rows.assign(**{"class": rows["class"].map(renamed).astype(str)})
 

@@ -1,5 +1,6 @@
 """What a reader of labels is given, and what it declares about itself."""
 
+import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -57,7 +58,8 @@ class LabelFile:
 
     @cached_property
     def text(self) -> str:
-        return read_text(self.path)
+        """With \\n at the end of each line."""
+        return io.StringIO(read_text(self.path), newline=None).read()
 
     @cached_property
     def json(self) -> Any:

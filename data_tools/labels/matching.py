@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from unicodedata import normalize
 
 from data_tools.errors import UserError, some
 from data_tools.pixels.read import EXTENSION
@@ -28,6 +29,7 @@ def without_zeros(text: str) -> str:
 
 
 def _parts(name: str) -> Parts:
+    name = normalize("NFC", name)  # macOS stores accents apart from their letters
     *folders, stem = EXTENSION.sub("", name).casefold().replace("\\", "/").split("/")
     return (*(folder for folder in folders if folder not in _KINDS), stem)
 

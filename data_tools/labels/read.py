@@ -89,6 +89,8 @@ def _rows(kind: Format, file: LabelFile) -> list[Row] | pd.DataFrame:
 
 def _source(path: Path, kind: Format, data: list[Row] | pd.DataFrame, found_in: Path | None) -> Source:
     rows = make_rows(data)
+    if (nameless := (rows["name"] == "") & (rows["patient"] == "")).any():
+        raise UserError(f"{rows['where'][nameless].iloc[0]}: it names no image. Fill that in, or delete the entry.")
     rows = kind.finish(rows) if kind.finish else rows
     return Source(path, kind.name, rows, absent_is_negative=kind.absent_is_negative, found_in=found_in)
 

@@ -7,21 +7,36 @@ RetinaNet, as Roboflow exports:  image, x1, y1, x2, y2, class (all five blank fo
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from data_tools.labels.label_file import Format, LabelFile
 from data_tools.labels.shapes import around_rectangle
 from data_tools.labels.source import Row, State, corners, stated_size, to_floats
 
-_NUMBERS = r"(,-?[\d.]+){4}"
-_IMAGE = r"[^,\r\n]+\.[A-Za-z]{3,4}"
-_MAKESENSE = re.compile(rf"\s*[^,\r\n]*{_NUMBERS},{_IMAGE},\d+,\d+\r?$", re.MULTILINE)
-_RETINANET = re.compile(rf"\s*{_IMAGE}({_NUMBERS},[^,\r\n]+|,{{5}})\r?$", re.MULTILINE)
+_FIRST_LINE = re.compile(r"^.*\w.*", re.MULTILINE)
+_LONGEST_ROW = 2000  # characters
+_FOUR_NUMBERS = r"(,-?[\d.]+([eE][-+]?\d+)?){4}"
+_IMAGE = r"[^,]+\.[A-Za-z]{3,4}"
+_MAKESENSE = re.compile(rf"[^,]*{_FOUR_NUMBERS},{_IMAGE},\d+,\d+")
+_RETINANET = re.compile(rf"{_IMAGE}({_FOUR_NUMBERS},[^,]+|,{{5}})")
+
+
+def _cells(text: str) -> Iterator[list[str]]:
+    for cells in csv.reader(io.StringIO(text), skipinitialspace=True):
+        yield [cell.strip() for cell in cells]
+
+
+def _row_reader(file: LabelFile) -> Callable[[list[str], str], Row] | None:
+    first = _FIRST_LINE.search(file.text)
+    plain = ",".join(cell.replace(",", " ") for cell in next(_cells(first[0][:_LONGEST_ROW]))) if first else ""
+    if _MAKESENSE.fullmatch(plain):
+        return _makesense
+    return _retinanet if _RETINANET.fullmatch(plain) else None
 
 
 def _read(file: LabelFile) -> Iterator[Row]:
-    read_row = _makesense if _MAKESENSE.match(file.text) else _retinanet
-    for number, cells in enumerate(csv.reader(io.StringIO(file.text, newline=None)), 1):
+    read_row = _row_reader(file) or _retinanet
+    for number, cells in enumerate(_cells(file.text), 1):
         if any(cells):
             where = f"{file.path}, row {number}"
             row = read_row(cells, where)
@@ -46,7 +61,7 @@ HEADERLESS = Format(
     name="headerless",
     title="makesense or RetinaNet CSV",
     suffixes=(".csv",),
-    recognises=lambda file: bool(_MAKESENSE.match(file.text) or _RETINANET.match(file.text)),
+    recognises=lambda file: _row_reader(file) is not None,
     read=_read,
     needs="the same columns in every row",
 )

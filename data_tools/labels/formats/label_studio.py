@@ -17,6 +17,7 @@ from data_tools.labels.label_file import TABLES, Format, LabelFile
 from data_tools.labels.shapes import around_ellipse, around_points, around_rectangle
 from data_tools.labels.source import EXTRA, Row, State, stated_size, to_floats
 from data_tools.pixels.read import EXTENSION
+from data_tools.tables import simplify
 
 _PERCENT = 100
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
@@ -31,7 +32,9 @@ def _tasks(file: LabelFile) -> list[Any]:
 
 def _recognises(file: LabelFile) -> bool:
     if file.suffix in TABLES:
-        return any(_FLAT_KEYS | {"lead_time"} <= set(table) for table in file.tables.values())
+        return any(
+            {"annotator", "annotationid", "leadtime"} <= set(map(simplify, table)) for table in file.tables.values()
+        )
     first = next(iter(_tasks(file)), None)
     if not isinstance(first, dict):
         return False
@@ -40,7 +43,9 @@ def _recognises(file: LabelFile) -> bool:
 
 def _read(file: LabelFile) -> Iterator[Row]:
     if file.suffix in TABLES:
+        spelled = {simplify(name): name for name in [*_BOOKKEEPING, "image"]}
         for origin, table in file.tables.items():
+            table = table.rename(columns=lambda name: spelled.get(simplify(name), name))
             for number, record in table.to_dict("index").items():
                 yield from _flat_task(file, record, f"{origin}, row {number}")
         return
@@ -109,7 +114,7 @@ def _image(file: LabelFile, data: dict[str, Any], where: str) -> Row:
         name = _before_upload(file, _UPLOAD.sub("", name))
     if isinstance(own := data.get("image_id"), str) and EXTENSION.search(own.partition("#")[0]):
         name = own  # the tool was shown a picture that was made of this image
-    others = {EXTRA + other: str(value) for other, value in data.items() if other != key and value is not None}
+    others = {EXTRA + other: str(value) for other, value in data.items() if other != key and value not in (None, "")}
     others.pop(EXTRA + "image_id", None)
     patient = others.pop(EXTRA + "patient_id", "") or others.pop(EXTRA + "patient", "")
     return {"where": where, "name": name, "patient": patient, **others}

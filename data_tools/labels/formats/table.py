@@ -21,6 +21,7 @@ from data_tools.settings import DataSettings
 from data_tools.tables import simplify, with_decimal_points
 
 _TOTALS = re.compile(r"(grand|sub)?(totals?|totale|sum|summe|gesamt|mean|average|count)")
+_LONGEST_TOTAL = 14  # characters; longer names are many, and are not looked at
 _COPIED = {"image": "name", "patient": "patient", "slice": "slice", "reader": "reader"}  # roles, to columns of rows
 
 
@@ -99,7 +100,7 @@ def _without_totals(table: pd.DataFrame, roles: Roles, origin: str, context: Con
     column = roles.get("image") or roles["patient"]
     totals = pd.Series(False, table.index)
     for cells in (table[column], table.iloc[:, 0]):
-        words = [word for word in cells.unique() if word[:1].isalpha() and _TOTALS.fullmatch(simplify(word))]
+        words = [word for word in cells.unique() if len(word) <= _LONGEST_TOTAL and _TOTALS.fullmatch(simplify(word))]
         totals |= cells.isin([word for word in words if context.matcher.find(word) < 0])
     context.notes.add("rows skipped", [f"{origin}, row {number}" for number in table.index[totals]], "they hold totals")
     table = table[~totals]

@@ -21,7 +21,7 @@ from data_tools.tables import CORNERS
 
 NAME_LISTS = ("classes.txt", "labels.txt", "obj.names", "classes.names", "_darknet.labels", "_classes.txt")
 _NOT_LABELS = re.compile(r"classes|labels|train|val|valid|trainval|test|licen[cs]e|readme.*", re.IGNORECASE)
-_FIRST_LINE = re.compile(r"\s*\S+([ \t]+[-+]?[\d.][-+\d.,eE]*){4,}[ \t]*\r?$", re.MULTILINE)
+_FIRST_LINE = re.compile(r"\s*\S+([ \t]+[-+]?[\d.][-+\d.,eE]*){4,}[ \t]*$", re.MULTILINE)
 _MAX_SHARE = 1.5  # boxes may reach past the edge, but pixels are far larger than this
 _VISIBILITIES = {0, 1, 2}
 _MOSTLY = 0.8

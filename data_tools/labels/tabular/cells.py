@@ -87,7 +87,7 @@ def plain_classes(cells: pd.Series, origin: str) -> pd.Series:
     """Lists such as ['a', 'b'] become a|b, and a spreadsheet's 1.0 becomes 1. Anything else is kept."""
     plain = {}
     for number, cell in cells.drop_duplicates().items():
-        plain[cell] = re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)
+        plain[cell] = re.sub(r"^(-?\d+)([.,]0+|([.,]0+)?[eE]\+00)$", r"\1", cell)
         if re.fullmatch(r"""\[\s*((["'][^{}]*|[\d\s,]*))\]""", cell):
             plain[cell] = _as_text(_literal(cell, f"{origin}, row {number}")) or "none"
     return cells.map(plain).astype(str)

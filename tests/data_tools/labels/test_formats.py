@@ -209,6 +209,17 @@ def test_choices_are_classes_unless_declared_extra(images):
     assert table.loc[1, ["status", "quality"]].tolist() == ["negative", "Blurred"]
 
 
+def test_an_entry_without_a_name_is_not_about_every_image(images):
+    with pytest.raises(UserError, match="names no image"):
+        read(images, {"l.json": json.dumps([studio_task("", [])])})
+
+
+def test_accents_match_however_they_are_stored(tmp_path):
+    images = pictures(tmp_path / "images", "e\u0301.png", "b.png")
+    built = read(images, {"t.csv": "image,label\n\u00e9,fe\u0302lure\nb,normal"})
+    assert built.dataset.images["label"].tolist() == ["normal", "f\u00ealure"]
+
+
 def test_an_upload_is_matched_under_the_name_that_it_had(tmp_path):
     images = pictures(tmp_path / "images", "scan (1).png", "scan (2).png")
     tasks = [studio_task("/data/upload/1/0a1b2c3d-scan_2.png", [studio_result(**PERCENT)])]
