@@ -77,6 +77,10 @@ def _files_of_patients(rows: pd.DataFrame, images: pd.DataFrame, matcher: Matche
 
 def _attach_to_frames(rows: pd.DataFrame, images: pd.DataFrame, matcher: Matcher) -> pd.DataFrame:
     spans = images.reset_index().groupby("file", sort=False)["index"].agg(["first", "size"])
+    if "copies" in images:  # a label on a second copy of a slice is one on the slice
+        pairs = zip(images["file"].tolist(), images["copies"].tolist(), strict=True)
+        originals = {copy: file for file, copies in pairs for copy in copies if copy not in spans.index}
+        spans = pd.concat([spans, spans.loc[list(originals.values())].set_axis(list(originals))])
     spans = spans.reindex(matcher.files).fillna(0).astype(int)
     first = np.append(spans["first"].to_numpy(), 0)[rows["file"]]
     frames = np.append(spans["size"].to_numpy(), 0)[rows["file"]]

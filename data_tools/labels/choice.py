@@ -101,6 +101,6 @@ def announce(rows: pd.DataFrame, sources: list[Source], inputs: Inputs) -> None:
         if source.path in inputs.labels and not inputs.searched and source.found_in is None:
             continue
         what = "other columns" if (part["state"] == State.SILENT).all() else "labels"
-        classes = sorted(set(part["class"].unique()) - {""})
+        classes = sorted({name for names in part["class"].unique() for name in names.split("|")} - {""})
         named = f", with the classes {some(classes)}" if classes else ""
         say(f"Found {what} for {part['image'].nunique():,} images in {source.path} ({source.format}){named}.")

@@ -69,6 +69,10 @@ def _refuse_data(rows: pd.DataFrame) -> None:
 
 
 def _one_class_each(rows: pd.DataFrame) -> pd.DataFrame:
+    names = set(rows["class"].unique())
+    lists = {name: parts for name in names if len(parts := re.split(r"\s*[;,]\s*", name)) > 1 and names >= set(parts)}
+    if lists:  # a comma separates classes only if each of them also occurs alone
+        rows = rows.assign(**{"class": rows["class"].replace({name: "|".join(lists[name]) for name in lists})})
     several = rows["class"].str.contains("|", regex=False)
     if (barred := several & rows["state"].isin(DRAWN)).any():
         raise UserError(f"{rows['where'][barred].iloc[0]}: a box has one class, and '|' separates classes.")

@@ -9,6 +9,7 @@ from data_tools.catalogue.masks import find_masks
 from data_tools.errors import UserError, some
 from data_tools.labels.folders import FOLDERS
 from data_tools.labels.formats import FORMATS
+from data_tools.labels.formats.table import TABLE
 from data_tools.labels.inputs import COMPANIONS, Inputs, is_document
 from data_tools.labels.label_file import Context, LabelFile
 from data_tools.labels.masks.pairing import pair_masks
@@ -16,6 +17,7 @@ from data_tools.labels.masks.read import MASKS, read_masks
 from data_tools.labels.read import place_of, read_file, read_files, unrecognised, without_own_folders
 from data_tools.labels.source import DRAWN, EXTRA, Source, State
 from data_tools.pixels.read import EXTENSION
+from data_tools.tables import simplify
 
 _RESULTS = ("images.csv", "boxes.csv")  # side by side, they mark a dataset or predictions of ours
 
@@ -38,7 +40,20 @@ def gather(inputs: Inputs, context: Context) -> Gathered:
     gathered.passed_over = [file for file in gathered.passed_over if file.path.name not in COMPANIONS]
     paths = [file.path for file in gathered.passed_over]
     context.notes.add("label files passed over", paths, "they are in no label format that is read")
+    _refuse_unknown_columns(gathered.sources, context)
     return gathered
+
+
+def _refuse_unknown_columns(sources: list[Source], context: Context) -> None:
+    """A setting may be meant for any one of the tables. If it fits none, it is misspelled."""
+    settings = context.settings
+    known = set(map(simplify, context.columns))
+    missing = [name for name in [*settings.columns.values(), *settings.class_columns] if simplify(name) not in known]
+    if missing and known and all(source.format in (TABLE.name, MASKS) for source in sources):
+        raise UserError(
+            f"No table has the column {some(missing)}, which a setting names. "
+            f"The columns are {some(sorted(context.columns), 20)}."
+        )
 
 
 def _search(inputs: Inputs, context: Context) -> Gathered:

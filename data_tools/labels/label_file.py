@@ -39,6 +39,7 @@ class Context:
     settings: DataSettings
     notes: Notes
     category_ids: dict[str, str] = field(default_factory=dict)  # COCO's own, to class names
+    columns: set[str] = field(default_factory=set)  # of the tables that were read
     memo: dict[Any, Any] = field(default_factory=dict)  # what a reader looks up once for a whole folder
 
 

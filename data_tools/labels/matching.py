@@ -101,6 +101,8 @@ class Matcher:
         if name in self._exact:
             return [self._exact[name]]
         numbers = next(filter(None, self._readings(_parts(name)[-_DEEPEST:])), [])
+        if not numbers and name.endswith(".png") and EXTENSION.search(name.removesuffix(".png")):
+            return self._candidates(name.removesuffix(".png"))  # a.dcm.png is a picture of a.dcm, made for a tool
         if len(numbers) < 2:
             return numbers
         last = name.replace("\\", "/").rpartition("/")[2]
@@ -116,7 +118,6 @@ class Matcher:
         *above, stem = parts
         if not above and "_" in stem:
             yield self._ending(tuple(stem.rsplit("_", 1)))  # DeepLesion writes folder/file as folder_file
-        yield self._ending((*above, EXTENSION.sub("", stem)))  # a.dcm.png is a picture of a.dcm, made for a tool
         yield self._ending((*above, stem.removesuffix("_image")))  # as SIIM's tables have it
         yield self._ending((*above, f"{stem}_0000"))  # nnU-Net's first channel
 

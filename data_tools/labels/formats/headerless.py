@@ -22,7 +22,8 @@ _RETINANET = re.compile(rf"{_IMAGE}({_FOUR_NUMBERS},[^,]+|,{{5}})")
 
 
 def _cells(text: str) -> Iterator[list[str]]:
-    for cells in csv.reader(io.StringIO(text), skipinitialspace=True):
+    separator = max(",;\t", key=text[:_LONGEST_ROW].count)
+    for cells in csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True):
         yield [cell.strip() for cell in cells]
 
 

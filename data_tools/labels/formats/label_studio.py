@@ -112,7 +112,8 @@ def _image(file: LabelFile, data: dict[str, Any], where: str) -> Row:
         name = parse_qs(address.query).get("d", [unquote(address.path)])[0]
     if _UPLOAD.match(name):
         name = _before_upload(file, _UPLOAD.sub("", name))
-    if isinstance(own := data.get("image_id"), str) and EXTENSION.search(own.partition("#")[0]):
+    own = str(data.get("image_id") or "")
+    if own and not own.isdecimal() and file.context.matcher.knows(own.partition("#")[0]):
         name = own  # the tool was shown a picture that was made of this image
     others = {EXTRA + other: str(value) for other, value in data.items() if other != key and value not in (None, "")}
     others.pop(EXTRA + "image_id", None)

@@ -53,6 +53,7 @@ def _for_file(file: LabelFile, table: pd.DataFrame) -> Context:
 def _read_sheet(table: pd.DataFrame, origin: str, context: Context) -> pd.DataFrame:
     settings = context.settings
     table = spread_records(table, origin)
+    context.columns.update(table.columns)
     roles = find_roles(table, origin, settings, context.matcher)
     table = _without_totals(table, roles, origin, context)
     layout = box_layout(roles)

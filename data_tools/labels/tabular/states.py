@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from data_tools.errors import UserError, some
-from data_tools.labels.health import denied_by, is_health_word
+from data_tools.labels.health import denied_by, is_health_word, may_mean_health
 from data_tools.labels.source import State
 from data_tools.labels.tabular.cells import plain_classes
 from data_tools.labels.tabular.columns import Roles
@@ -41,11 +41,13 @@ def read_statements(
     """`drawn` marks the rows that have a box."""
     if settings.class_columns and not drawn.any() and _has_class_columns(table, settings):
         return _from_class_columns(require(table, origin, settings.class_columns), origin, settings)
-    if "class" not in roles and "present" not in roles and (name := _health_column(table)):
+    says_nothing_else = "class" not in roles and "present" not in roles and not drawn.any()
+    if says_nothing_else and (name := _health_column(table, settings)):
         return _from_health_column(table[name], origin, settings)
 
     nothing = pd.Series("", table.index)
-    classes, present = (plain_classes(table[roles[r]], origin) if r in roles else nothing for r in ("class", "present"))
+    classes = plain_classes(table[roles["class"]], origin) if "class" in roles else nothing
+    present = plain_classes(table[roles["present"]], origin) if "present" in roles else nothing
     if settings.negative == _DOUBT and _are_flags(present):
         present = present.mask(present == _DOUBT, "0")
     uncertain = _declared_unknown(classes, settings) | _declared_unknown(present, settings)
@@ -117,19 +119,31 @@ def _from_class_columns(table: pd.DataFrame, origin: str, settings: DataSettings
     flags = _flags(cells.mask(declared, ""), origin).mask(declared, -1).to_numpy().reshape(len(table), -1)
     classes = pd.Series(["|".join(np.compress(row == 1, names)) for row in flags], table.index, dtype=str)
     present = pd.Series(np.select([classes != "", (flags == 0).all(1)], [1, 0], np.nan), table.index)
-    if (health := _health_column(table)) and health not in names:
+    if (health := _health_column(table, settings)) and health not in names:
         present = present.mask(present.isna() & (_flags(plain_classes(table[health], origin), origin) == 1), 0)
     return Statements(classes, present, pd.Series((flags < 0).any(1), table.index), [])
 
 
-def _health_column(table: pd.DataFrame) -> str:
-    """The one column of 1 and 0 with a name such as No_Hemorrhage. `No_of_lesions` is a count."""
-    names = [name for name in table if simplify(name).startswith("no") and not simplify(name).startswith("noof")]
-    names = [
-        name for name in names if is_health_word(name) or denied_by(name) and name.lower()[:3] not in ("non", "not")
-    ]
-    names = [name for name in names if is_flag_column(table[name])]
-    return names[0] if len(names) == 1 else ""
+def _health_column(table: pd.DataFrame, settings: DataSettings) -> str:
+    """The column of 1 and 0 that marks the healthy rows, such as No Finding.
+
+    Any other No_X, which might be No_Insurance, must be 0 just where columns for the kinds of X have a 1.
+    """
+    names = [name for name in table if simplify(name).startswith("no") and name not in settings.extra_columns]
+    names = [name for name in names if may_mean_health(name) and is_flag_column(table[name])]
+    if len(names) != 1:
+        return ""
+    (name,) = names
+    others = [other for other in table if other != name and is_flag_column(table[other])]
+    if is_health_word(name):
+        return name
+    well = _says_yes(table[name])
+    kinds = [marked for other in others if not ((marked := _says_yes(table[other])) & well).any()]
+    return name if kinds and (np.any(kinds, axis=0) != well).all() else ""
+
+
+def _says_yes(cells: pd.Series) -> pd.Series:
+    return plain_classes(cells, "").str.lower().isin(_YES)
 
 
 def _from_health_column(cells: pd.Series, origin: str, settings: DataSettings) -> Statements:

@@ -1,5 +1,6 @@
 """Every label is used, or counted with a reason, or stops `prepare`."""
 
+import numpy as np
 import pytest
 from helpers import box_rows, dicom, noise, noted, pictures, statuses, tabulated, write
 
@@ -99,6 +100,22 @@ def test_tables_with_one_reading(images, lines, expected):
     assert status_of(from_table(images, *lines), "ab") == expected
 
 
+def test_a_misspelled_column_is_refused(images):
+    with pytest.raises(UserError, match="No table has the column Befund"):
+        from_table(images, "image,label", "a,1", "b,0", columns={"class": "Befund"})
+
+
+def test_a_clinical_column_that_starts_with_no_is_no_label(images):
+    clinic = write(images.parent / "clinic.csv", "image,No_Insurance,smoker\na,1,1\nb,0,0")
+    built = tabulated(images, clinic, write(images.parent / "t.csv", "image,label\na,1\nb,0"))
+    assert status_of(built, "ab") == ["positive", "negative"]
+
+
+def test_a_comma_separates_only_classes_that_also_occur_alone(images):
+    built = from_table(images, "image;label", "a;cyst, mass", "b;cyst", "c;mass", "d;cyst, large", "e;normal")
+    assert built.dataset.images["label"][:4].tolist() == ["cyst|mass", "cyst", "mass", "cyst, large"]
+
+
 def test_a_totals_row_is_named_and_decimal_commas_become_points(images):
     built = from_table(images, "image;label;age;beds", "a;1;41,5;1,234", "b;0;7;12", "Sum;1;48,5;")
     assert built.dataset.images[["age", "beds"]][:2].to_numpy().tolist() == [["41.5", "1,234"], ["7", "12"]]
@@ -131,6 +148,26 @@ def test_a_patient_whose_only_finding_is_on_an_unreadable_slice_stays_ill(tmp_pa
     lines = ["image,x,y,w,h", "p1/2.dcm,1,2,3,4", "p2/1.dcm,1,2,3,4"]
     built = from_table(tmp_path / "images", *lines, group=group, unlabelled="negative", skip_unreadable=True)
     assert built.dataset.patients["status"].tolist() == ["positive", "boxed", "negative"]
+
+
+def test_a_box_on_the_second_copy_of_a_slice_is_kept(tmp_path):
+    for name, number in [("1", 1), ("2", 2), ("2 copy", 2)]:
+        tags = {"ImagePositionPatient": [0, 0, number], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+        dicom(tmp_path / f"images/{name}.dcm", noise(number), PatientID="p", SeriesInstanceUID="1.2", **tags)
+    for name in ("2", "2 copy"):
+        built = from_table(tmp_path / "images", "image,x,y,w,h", f"{name},1,2,3,4", unlabelled="negative")
+        assert sorted(statuses(built).values()) == ["boxed", "negative"]
+
+
+@pytest.mark.parametrize("prefix", ["", "default/", "images/default/"])
+def test_labels_on_pictures_that_were_made_for_a_tool(tmp_path, prefix):
+    images = pictures(tmp_path / "images", "p1/1.png", "p2/1.png")
+    dicom(images / "p3/1.dcm", noise(3))
+    dicom(images / "p4/IM1", noise(4))
+    dicom(images / "v.dcm", np.stack([noise(5), noise(6)]))
+    names = ["p2/1.png", "p3/1.dcm", "p4/IM1", "v.dcm#1"]
+    built = from_table(images, "image,x,y,w,h", *(f"{prefix}{name}.png,1,2,3,4" for name in names), unlabelled="skip")
+    assert sorted(row[0] for row in box_rows(built)) == names
 
 
 def test_a_damaged_file_among_label_files_is_not_passed_over(images):

@@ -107,7 +107,9 @@ def test_masks_give_the_boxes_and_a_table_the_classes(tmp_path):
     images = pictures(tmp_path / "scans", *(f"049/brain/{number}.png" for number in (1, 2, 3)), "050/brain/1.png")
     save(images / "049/brain/1_HGE_Seg.jpg", touching(255, 0))
     save(images / "049/brain/2_HGE_Seg.jpg", touching(0, 0))
-    table = write(tmp_path / "t.csv", "PatientNumber,SliceNumber,No_Hemorrhage\n49,1,0\n49,2,0\n49,3,1\n50,1,1")
+    table = write(
+        tmp_path / "t.csv", "PatientNumber,SliceNumber,Epidural,No_Hemorrhage\n49,1,1,0\n49,2,1,0\n49,3,0,1\n50,1,0,1"
+    )
     for built in (tabulated(images, table, group=None), tabulated(tmp_path, group=None)):
         assert [row[1:] for row in box_rows(built)] == [["Hemorrhage", *LEFT]]
         assert list(statuses(built).values()) == ["boxed", "positive", "negative", "negative"]
