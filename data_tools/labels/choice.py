@@ -63,7 +63,7 @@ def wanted_class_folders(
         return read_class_folders(inputs.root, files, with_names=not has_names) if is_plain or is_chosen else None
 
     # Beside a table or named labels that gave no class, folders may well be patients or batches.
-    is_doubtful = (len(rows) or not inputs.searched) and (
+    is_doubtful = (gathered.sources or not inputs.searched) and (
         are_only_numbered(classes) or rows["patient"].isin(set(classes) - {""}).any()
     )
     if len(set(classes) - {""}) < 2 or is_doubtful and not is_plain and not is_chosen:

@@ -15,9 +15,10 @@ SPLIT_WORDS = {
 
 
 def split_names(cells: pd.Series, path: Path | str, from_one: bool = False) -> pd.Series:
-    words = cells.str.lower().str.replace(r"[.,]0+$", "", regex=True)
+    """Numbers count from 0, unless `from_one` or the numbers themselves show otherwise."""
+    words = cells.str.lower().str.replace(r"[.,]0*$", "", regex=True)
     first = int(from_one or (words == "3").any() and not (words == "0").any())
-    names = words.map({"": "", **SPLIT_WORDS, **{str(n): name for n, name in enumerate(SPLITS, first)}})
+    names = words.map({"": "", **SPLIT_WORDS, **{str(code): name for code, name in enumerate(SPLITS, first)}})
     if (odd := names.isna()).any():
         raise UserError(
             f"{path}, row {odd.idxmax()}: '{cells[odd].iloc[0]}' is not a split. Use train, val, test or 0, 1, 2."
