@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from data_tools.errors import UserError
+from data_tools.pixels.geometry import Size
 from detect.models.pretrained import NO_WEIGHTS_ADVICE, marked_source, refuse_unfilled, source_of
 
 # How timm frees its ViTs, and its Swins, from the size that they were trained at.
@@ -17,9 +18,12 @@ _FREEING_OPTIONS = ("dynamic_img_size", True), ("strict_img_size", False)
 
 
 class Backbone(nn.Module):
-    """`weights` is "pretrained", "none" or a file. Maps finer than `stride` are not returned."""
+    """`weights` is "pretrained", "none" or a file. Maps finer than `stride` are not returned.
 
-    def __init__(self, name: str, channels: int, weights: str, stride: int) -> None:
+    `size` is that of whole images. Windows of other sizes work too.
+    """
+
+    def __init__(self, name: str, channels: int, weights: str, stride: int, size: Size) -> None:
         super().__init__()
         body, self.tile = _load(name, channels, weights)
         self.body: Any = body
@@ -31,8 +35,23 @@ class Backbone(nn.Module):
         self.channels: list[int] = [info.channels()[level] for level in self.levels]
         self.channels_last = str(getattr(self.body, "output_fmt", "")).endswith("NHWC")
         self.patch = max(last) if _native_size(name) else 1  # a transformer takes only whole patches
+        width, height = size
+        # Some networks that timm binds to one size take a few others, and need no tiles for those.
+        self.untiled_shape = (height, width) if self.tile and self._takes(channels, height, width) else None
+
+    def _takes(self, channels: int, height: int, width: int) -> bool:
+        try:
+            with torch.no_grad():
+                self.body.eval()(torch.zeros(1, channels, height, width))
+        except (AssertionError, RuntimeError, ValueError):
+            return False
+        finally:
+            self.body.train()
+        return True
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        if images.shape[2:] == self.untiled_shape:
+            return self._maps(images)
         # Stretched and not padded, so that the maps cover exactly the image.
         size = [math.ceil(side / self.patch) * self.patch for side in images.shape[2:]]
         if size != list(images.shape[2:]):

@@ -97,7 +97,7 @@ class Classifier(Network):
 
 
 def _build(blueprint: Blueprint) -> Classifier:
-    backbone = Backbone(blueprint.backbone, blueprint.channels, blueprint.weights, _COARSEST_STRIDE)
+    backbone = Backbone(blueprint.backbone, blueprint.channels, blueprint.weights, _COARSEST_STRIDE, blueprint.size)
     head = MapHead(backbone.channels[-1], len(output_names(blueprint.task)), blueprint.dropout)
     return Classifier(Normalize.of(blueprint), backbone, head, blueprint.task, blueprint.soften_logits)
 

@@ -166,7 +166,8 @@ def _holds_detector(weights: str) -> bool:
 
 def _build(blueprint: Blueprint) -> TorchvisionRCNN:
     whole = _holds_detector(blueprint.weights)
-    backbone = Backbone(blueprint.backbone, blueprint.channels, "none" if whole else blueprint.weights, _STRIDES[0])
+    weights = "none" if whole else blueprint.weights
+    backbone = Backbone(blueprint.backbone, blueprint.channels, weights, _STRIDES[0], blueprint.size)
     network = TorchvisionRCNN(
         Normalize.of(blueprint),
         backbone,

@@ -13,7 +13,7 @@ def test_weights_come_from_a_file_of_either_kind(tmp_path, name):
     save_file(state, tmp_path / "w.safetensors")
     torch.save({"state_dict": {f"module.{key}": value for key, value in state.items()}}, tmp_path / "w.pth")
     for file in tmp_path.iterdir():
-        loaded = Backbone(name, 3, str(file), 8).body.state_dict()
+        loaded = Backbone(name, 3, str(file), 8, (64, 64)).body.state_dict()
         assert all((value == state[key.removeprefix("model.")]).all() for key, value in loaded.items())
 
 
@@ -30,17 +30,17 @@ def test_weights_come_from_a_file_of_either_kind(tmp_path, name):
 def test_a_file_that_does_not_fill_the_backbone_is_refused(tmp_path, change):
     save_file(change(timm.create_model("test_resnet").state_dict()), tmp_path / "w.safetensors")
     with pytest.raises(UserError, match="does not fill test_resnet|holds no weights"):
-        Backbone("test_resnet", 1, str(tmp_path / "w.safetensors"), 8)
+        Backbone("test_resnet", 1, str(tmp_path / "w.safetensors"), 8, (64, 64))
 
 
 def test_without_the_hub_it_says_how_to_go_on(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(UserError, match="weights=FILE.*weights=none"):
-        Backbone("test_resnet", 3, "pretrained", 8)
+        Backbone("test_resnet", 3, "pretrained", 8, (64, 64))
 
 
 def test_a_swin_takes_any_size():
-    backbone = Backbone("swin_tiny_patch4_window7_224", 1, "none", 8)
+    backbone = Backbone("swin_tiny_patch4_window7_224", 1, "none", 8, (64, 64))
     with torch.no_grad():
         maps = backbone(torch.rand(1, 1, 64, 90))
     assert [features.shape[1:] for features in maps] == [(192, 8, 12), (384, 4, 6), (768, 2, 3)]
@@ -48,7 +48,7 @@ def test_a_swin_takes_any_size():
 
 def test_a_backbone_of_one_size_sees_tiles_that_are_joined_in_place(monkeypatch):
     monkeypatch.setattr("detect.models.backbone._FREEING_OPTIONS", ())
-    backbone = Backbone("test_vit", 1, "none", 8).eval()
+    backbone = Backbone("test_vit", 1, "none", 8, (64, 64)).eval()
     images = torch.rand(2, 1, 176, 320)
     (whole,) = backbone(images)
     (tile,) = backbone(images[1:, :, :160, 160:])

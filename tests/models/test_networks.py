@@ -138,7 +138,7 @@ def test_the_written_out_gradient_equals_autograds():
 
 
 def test_folding_batch_norms_changes_no_output():
-    network = Backbone("resnet18", 2, "none", 8)
+    network = Backbone("resnet18", 2, "none", 8, BLUEPRINT.size)
     network(images())
     expected = network.eval()(images())
     _fold_batch_norms(network)

@@ -51,7 +51,9 @@ class FasterRCNN(Network):
         rpn = ProposalNetwork(blueprint.width, blueprint.anchors, blueprint.stride, blueprint.proposals)
         head = BoxHead(blueprint.width, len(blueprint.task.findings), blueprint.stride)
         self.normalize = Normalize.of(blueprint)
-        self.backbone = Backbone(blueprint.backbone, blueprint.channels, blueprint.weights, blueprint.stride)
+        self.backbone = Backbone(
+            blueprint.backbone, blueprint.channels, blueprint.weights, blueprint.stride, blueprint.size
+        )
         self.rpn = rpn
         self.head = head
         self.neck = Neck(self.backbone.channels, blueprint.width)
