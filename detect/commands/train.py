@@ -73,7 +73,7 @@ def train(
     require_logger(settings.logger)
 
     with ExitStack() as stack:
-        stack.enter_context(borrowed_process("pytorch_lightning", "lightning_fabric"))
+        stack.enter_context(borrowed_process("pytorch_lightning", "lightning_fabric", "timm"))
         cluster = stack.enter_context(join_cluster(settings.device))
         machine = probe(settings.device)
         if machine.device == "cuda":

@@ -15,6 +15,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch.utils.data import DataLoader
 
 from data_tools.console import progress_bar
+from data_tools.errors import UserError
 from detect.models.factory import build
 from detect.models.network import Network
 from detect.run.places import located_weights
@@ -44,13 +45,12 @@ class Observers:
     _first_states: list[dict[str, Any]] = field(init=False)
 
     def __post_init__(self) -> None:
-        self._first_states = [deepcopy(callback.state_dict()) for callback in self.callbacks]
+        self._first_states = [deepcopy(vars(callback)) if callback.state_dict() else {} for callback in self.callbacks]
 
     def reset(self) -> None:
-        """Or the detector's best score, say, would stop the classifier early."""
+        """Callbacks that declare a state start afresh, or the detector's best score would stop the classifier."""
         for callback, state in zip(self.callbacks, self._first_states, strict=True):
-            if state:
-                callback.load_state_dict(deepcopy(state))
+            vars(callback).update(deepcopy(state))  # a Timer's `load_state_dict` would keep its clock
 
     @property
     def look_inside_steps(self) -> bool:
@@ -77,6 +77,8 @@ def fit(job: Job, weights: str, observers: Observers) -> None:
             _trainer(job, callbacks, observers.loggers).fit(module, _loader(job, progress))
         except (SIGTERMException, SystemExit) as error:  # left alone, SIGTERM would exit with status 0
             raise KeyboardInterrupt from error
+    if not progress.finished:
+        raise UserError(f"A callback stopped the {job.member} before it was validated and saved.")
 
 
 def _may_be_graphed(job: Job) -> bool:
