@@ -20,7 +20,7 @@ from data_tools.labels.tabular.columns import header_keys
 from data_tools.pixels.read import EXTENSION
 from data_tools.tables import OLD_WORKBOOKS, missing_header
 
-_MALFORMED = (KeyError, IndexError, TypeError, AttributeError, ValueError, OverflowError, RecursionError, csv.Error)
+_MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError, OSError, csv.Error)
 _SUFFIXES = {suffix for kind in FORMATS for suffix in kind.suffixes}
 
 

@@ -150,6 +150,15 @@ def test_a_patient_whose_only_finding_is_on_an_unreadable_slice_stays_ill(tmp_pa
     assert built.dataset.patients["status"].tolist() == ["positive", "boxed", "negative"]
 
 
+def test_nobody_is_negative_who_may_own_an_unreadable_image_with_a_finding(tmp_path):
+    for number, patient in enumerate("ABC"):
+        dicom(tmp_path / f"images/{number}.dcm", noise(number), PatientID=patient)
+    write(tmp_path / "images/3.dcm", "")
+    lines = ["image,x,y,w,h", "0,1,2,3,4", "3,1,2,3,4"]
+    built = from_table(tmp_path / "images", *lines, group=None, unlabelled="negative", skip_unreadable=True)
+    assert built.dataset.patients["status"].tolist() == ["boxed", "unknown", "unknown"]
+
+
 def test_a_box_on_the_second_copy_of_a_slice_is_kept(tmp_path):
     for name, number in [("1", 1), ("2", 2), ("2 copy", 2)]:
         tags = {"ImagePositionPatient": [0, 0, number], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
