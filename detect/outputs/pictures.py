@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -10,12 +10,14 @@ import numpy as np
 
 from data_tools.parallel import cores
 from data_tools.pixels.drawing import HEAT, Box, draw_overlay, encode, heat_opacity, shrink, windows_of
+from data_tools.pixels.geometry import Placement
 from detect.inference.result import Result
 from detect.outputs.truth import TrueBoxes, Truth
 
 PICTURE_FILES = ("overlays/**/*.png", "viewer/[0-9]*/[0-9]*-[0-9]*.jpg", "viewer/[0-9]*/[0-9]*-heat.png")
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)  # a fifth of the time of a PNG, and within a grey level or two of it
-_HEAT_SIDE = 128  # a heat map is smooth, and the browser enlarges it
+_MOST_SIDE = 8192  # some browsers show no larger picture
+_HEAT_SIDE = 64  # a heat map is smooth, and the browser enlarges it
 _IMAGES_A_FOLDER = 1000  # file managers and network disks are slow on huge folders
 
 
@@ -55,10 +57,9 @@ class Pictures:
             return ""
         windows = windows_of(result.preprocessing, result.item.frame)
         for number, window in enumerate(windows):
-            self._save(f"{drawn.stem}-{number}.jpg", encode(window, ".jpg", _JPEG))
+            self._save(f"{drawn.stem}-{number}.jpg", encode(shrink(window, _MOST_SIDE), ".jpg", _JPEG))
         if result.heat is not None:
-            opacity = heat_opacity(result.heat, result.placement)
-            self._save(f"{drawn.stem}-heat.png", encode(_tint(opacity), ".png"))
+            self._save(f"{drawn.stem}-heat.png", encode(_tint(result.heat, result.placement), ".png"))
         # The whole ID, extension included, so that a.jpg and a.png do not share a picture.
         name = f"overlays/{result.image_id}.png"
         true_boxes = self.truths[result.image_id].boxes if self.truth else []
@@ -79,7 +80,8 @@ def _overlay(result: Result, picture: np.ndarray, true_boxes: Sequence[Box]) -> 
     return picture  # a grey one stays grey, which takes a third of the time and space
 
 
-def _tint(opacity: np.ndarray) -> np.ndarray:
-    """RGBA, to lie over the image."""
-    alpha = cv2.convertScaleAbs(shrink(opacity, _HEAT_SIDE), alpha=255)
+def _tint(heat: np.ndarray, placement: Placement) -> np.ndarray:
+    """RGBA, to be stretched over the image."""
+    small = replace(placement, original=(_HEAT_SIDE, _HEAT_SIDE))
+    alpha = cv2.convertScaleAbs(heat_opacity(heat, small), alpha=255)
     return np.dstack([np.full((*alpha.shape, 3), HEAT, np.uint8), alpha])

@@ -8,7 +8,8 @@ import pandas as pd
 
 from data_tools.dataset.audit import Check
 from data_tools.dataset.build import Built
-from data_tools.dataset.folder import Dataset
+from data_tools.dataset.folder import DUPLICATES, NOTES, Dataset
+from data_tools.dataset.splits import LEAKS
 from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.status import has_finding, is_boxed, is_known, is_negative, is_unboxed
 from detect.report.page import Link, counted
@@ -81,11 +82,11 @@ def choose_exhibits(built: Built, checks: Sequence[Check], preprocessing: Prepro
     dataset = built.dataset
     pairs = built.duplicates.sort_values(["labels_conflict", "kind"], ascending=[False, True], kind="stable")
     duplicates = _Exhibit("duplicates", "Duplicates", pairs) if len(pairs) else None
-    of_checks = [_of_check(number, check, duplicates) for number, check in enumerate(checks, 1)]
+    of_checks = [_of_check(f"check-{number}", check, built, duplicates) for number, check in enumerate(checks, 1)]
     of_notes = _of_notes(built)
     samples = _samples(dataset)
     offered = [duplicates, *samples, *of_checks, *of_notes.values()]
-    exhibits = list({exhibit.name: exhibit for exhibit in offered if exhibit}.values())
+    exhibits = list({exhibit.name: exhibit for exhibit in offered if exhibit and len(exhibit.entries)}.values())
 
     images = _described(dataset, np.concatenate([exhibit.image_ids for exhibit in exhibits]))
     ids = pd.Index(images["image_id"])
@@ -110,11 +111,14 @@ def choose_exhibits(built: Built, checks: Sequence[Check], preprocessing: Prepro
     )
 
 
-def _of_check(number: int, check: Check, duplicates: _Exhibit | None) -> _Exhibit | None:
-    """Side by side, where the check is about nothing but pairs of duplicates."""
+def _of_check(name: str, check: Check, built: Built, duplicates: _Exhibit | None) -> _Exhibit | None:
+    """The images that it names, or else those of the file that it refers to. Pairs are shown side by side."""
+    title = check.text.partition(". ")[0].removesuffix(".")
+    if not check.images and NOTES in check.text:
+        return _of_images(name, title, built.notes["item"][built.notes["what"] == LEAKS])
     if not check.images:
-        return None
-    exhibit = _of_images(f"check-{number}", check.text.partition(". ")[0].removesuffix("."), check.images)
+        return duplicates if DUPLICATES in check.text else None
+    exhibit = _of_images(name, title, check.images)
     if duplicates is None:
         return exhibit
     ids = exhibit.entries["image_id"]
@@ -122,7 +126,7 @@ def _of_check(number: int, check: Check, duplicates: _Exhibit | None) -> _Exhibi
     within = pairs[pairs["image_id"].isin(ids) & pairs["other_id"].isin(ids)]
     if not (ids.isin(within["image_id"]) | ids.isin(within["other_id"])).all():
         return exhibit
-    return duplicates if len(within) == len(pairs) else _Exhibit(exhibit.name, exhibit.title, within)
+    return duplicates if len(within) == len(pairs) else _Exhibit(name, title, within)
 
 
 def _of_notes(built: Built) -> dict[tuple[str, str], _Exhibit]:

@@ -56,11 +56,13 @@ def _patient_truth(images: pd.DataFrame) -> dict[str, np.ndarray]:
     def anywhere(mask: pd.Series) -> np.ndarray:
         return mask.groupby(groups, sort=False).any().to_numpy()
 
-    ill = anywhere(has_finding(status) | ~is_known(status) & has_finding(patient_status))
+    # Where an image is unlabelled or was not seen, only the dataset can speak for the patient.
+    open_question = ~is_known(status) | images["undecided"] & (status != "")
+    ill = anywhere(has_finding(status) | open_question & has_finding(patient_status))
     first_that_holds = {
         Status.BOXED: anywhere(is_boxed(status)),
         Status.POSITIVE: ill,
-        Status.UNKNOWN: anywhere(~is_known(status) & ~is_negative(patient_status)),
+        Status.UNKNOWN: anywhere(open_question & ~is_negative(patient_status)),
         Status.NEGATIVE: anywhere(status != ""),
     }
     # The name of the healthy class says nothing of a patient who is ill on another image.

@@ -122,7 +122,7 @@ def _model(
         reading=number,
         images=verdicts_of(calls["images"], images, task),
         patients=verdicts_of(calls["patients"], measured.cohort.patients, task),
-        basis=f"Results are those of: {source.prefix}{kind}.",
+        basis=f"Results in this list: {source.prefix}{kind}",
         detector=f"{source.prefix}detector" if measured.matches else "",
         findings=finding_rows(images, calls["images"]["tone"], readings["images"].scores),
     )

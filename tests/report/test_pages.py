@@ -80,6 +80,8 @@ def test_the_audit_shows_duplicates_side_by_side_and_conflicts_first(tmp_path, v
     dataset = detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
     split = dataset.images.set_index("image_id")["split"]["p04_1.png"]
     page = visit(folder / "data/report.html")
+    page.click("li.look:has-text('conflict') >> text=See 1 pair")
+    expect(page.locator(".entry .badge")).to_have_text(["exact, labels conflict"])
     page.click("text=See 2 pairs side by side")
     expect(page.locator(".entry .badge")).to_have_text(["exact, labels conflict", "exact"])
     expect(page.locator("#panes figcaption")).to_have_text(

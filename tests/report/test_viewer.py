@@ -17,6 +17,7 @@ from detect.evaluation.operating import OperatingPoints, Point
 from detect.outputs.pictures import Drawn, Pictures
 from detect.outputs.truth import Truth
 from detect.report.index import write_index
+from detect.report.viewer import content
 
 TASK = Task(findings=["bleed"], has_any=True, has_boxes=True)
 POINTS = {"detector_score": Point(threshold=0.5)}
@@ -46,10 +47,8 @@ def decided(table, level):
     return table.join(pd.DataFrame(columns).mask(table["score"].isna()))
 
 
-@pytest.fixture(scope="module")
-def index(tmp_path_factory):
+def write_by_hand(folder):
     """Images are 200×100, and grey but for a white square in their boxes. `well` has no pictures."""
-    folder = tmp_path_factory.mktemp("viewer")
     pictures = Pictures(folder, "positive", None)
     pixels = np.full((100, 200), 100, np.uint8)
     pixels[20:40, 40:60] = 255
@@ -61,7 +60,8 @@ def index(tmp_path_factory):
             if not np.isnan(score):
                 pictures.truths[image_id] = truth_of(name, number)
             if not np.isnan(score) and name != "well":
-                pictures.drawn[image_id] = Drawn(f"viewer/0/{len(rows)}", heat=False)
+                pictures.drawn[image_id] = Drawn(f"viewer/0/{len(rows)}", heat=name == "missed")
+                save(folder / f"viewer/0/{len(rows)}-heat.png", np.full((8, 8, 4), 255, np.uint8))
                 for window in (0, 1):
                     save(folder / f"viewer/0/{len(rows)}-{window}.jpg", pixels)
     images = decided(pd.DataFrame(rows[::-1]), "image").assign(width=200, height=100)
@@ -80,6 +80,11 @@ def index(tmp_path_factory):
     )
     write_index(folder, images, boxes, patients, predictor, pictures)
     return folder / "index.html"
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    return write_by_hand(tmp_path_factory.mktemp("viewer"))
 
 
 def shows(page, text):
@@ -102,7 +107,7 @@ def test_patients_are_listed_by_suspicion_and_the_undecided_before_any_negative(
         ["positive", "positive", "incomplete", "failed", "negative", "negative"]
     )
     expect(page.locator(".entry .probability")).to_have_text(["0.90", "0.80", "≥ 0.05", "0.30", "0.20"])
-    expect(page.locator("#listed")).to_contain_text("Probability (detector), threshold 0.50")
+    expect(page.locator("#listed")).to_contain_text("Probability of a finding (detector); threshold 0.50")
     shows(page, "ann/2.dcm slice 2 of 6")
 
 
@@ -204,7 +209,7 @@ def test_boxes_stay_on_their_finding_and_labels_keep_their_size_under_zoom_and_p
     assert zoomed_label == pytest.approx(label)
 
 
-def test_brightness_contrast_and_windows(index, visit, tmp_path):
+def test_brightness_contrast_windows_and_the_heat_map(index, visit, tmp_path):
     page = visit(index)
     frame = page.locator("#pane .frame").bounding_box()
     middle = int(frame["y"] + frame["height"] / 2), int(frame["x"] + frame["width"] * 0.75)
@@ -215,6 +220,10 @@ def test_brightness_contrast_and_windows(index, visit, tmp_path):
     press(page, "w")
     expect(page.locator("#pane .pixels")).to_have_attribute("src", "viewer/0/4-1.jpg")
     expect(page.locator("#window")).to_have_value("bone")
+    page.fill("#search", "missed")
+    expect(page.locator("#pane .heat")).to_be_visible()
+    press(page, "Enter", "h")
+    expect(page.locator("#pane .heat")).to_be_hidden()
 
 
 def test_a_narrow_window_needs_no_sideways_scrolling(index, visit):
@@ -222,3 +231,10 @@ def test_a_narrow_window_needs_no_sideways_scrolling(index, visit):
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.locator("#pane .frame").bounding_box()["width"] > 340
+
+
+def test_long_tables_are_packed_and_read_the_same(tmp_path, monkeypatch, visit):
+    monkeypatch.setattr(content, "MOST_PLAIN", 0)
+    index = write_by_hand(tmp_path)
+    assert "ann/2.dcm" not in index.read_text(encoding="utf-8")
+    lists(visit(index), "ann", SCRIPT, "cut", "lost", "well", "missed")

@@ -21,6 +21,7 @@ from data_tools.tables import CORNERS
 Level = Literal["images", "patients"]
 MOST_PLAIN = 10**6  # characters of tables; more would make a report too large to send
 _GZIP_LEVEL = 4  # higher ones take several times as long, for a tenth less
+_GAP = 1.5  # times the usual step between slices: nearer to two steps than to one
 _SCORE_DECIMALS = 4
 _PIXEL_DECIMALS = 1
 
@@ -67,6 +68,7 @@ class Layout:
 
     patient: np.ndarray  # the row of patients
     series: np.ndarray  # a number for each series; -1 for an image that is in none
+    after_gaps: np.ndarray  # the images before which slices are missing
     whole: bool  # no image of these patients is left out, so they can be stepped through
 
 
@@ -168,5 +170,14 @@ def layout_of(images: pd.DataFrame, patients: pd.DataFrame, whole: bool) -> Layo
     return Layout(
         patient=pd.Index(patients["group"]).get_indexer(images["group"]),
         series=pd.factorize(images["series"].mask(images["series"] == ""))[0],
+        after_gaps=_after_gaps(images) if "undecided" in images else np.empty(0, int),
         whole=whole,
     )
+
+
+def _after_gaps(images: pd.DataFrame) -> np.ndarray:
+    """Only of patients who are known to be incomplete: an uneven spacing alone may be how a scan was made."""
+    slices = images[images["undecided"] & (images["series"] != "")]
+    series = [slices["group"], slices["series"]]
+    steps = slices["position"].astype(float).groupby(series).diff()
+    return slices.index[steps > _GAP * steps.groupby(series).transform("median")].to_numpy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import cv2
@@ -136,10 +137,13 @@ class _Reader:
             yield members.tolist()
 
     def _read(self, source: Dataset, rows: list[int]) -> list[_Encoded]:
-        try:
-            return [self._encode(row, frame) for row, frame in source.frames(rows)]
-        except UserError:  # its words hold the path on this machine, which a page that is sent must not
-            return [_Encoded(row, absent="Its file is missing or damaged.") for row in rows]
+        """`rows` are of one file."""
+        found = {row: _Encoded(row, absent="Its file is missing, damaged or changed.") for row in rows}
+        of_file = replace(source, images=self.images.iloc[rows].reset_index(drop=True))
+        with suppress(UserError):  # its words hold a path on this machine, which a page that is sent must not
+            for number, frame in of_file.frames(list(range(len(rows)))):
+                found[rows[number]] = self._encode(rows[number], frame)
+        return list(found.values())
 
     def _encode(self, row: int, frame: Frame) -> _Encoded:
         try:

@@ -116,7 +116,8 @@ def reading_of(
     calls = calls_of(table, model, task)
     says = calls["result"]
     if "undecided" in table:
-        says = says.mask(table["undecided"] & (calls["tone"] == Tone.CLEAR), "below threshold")
+        unflagged = table["undecided"] & (calls["tone"] == Tone.CLEAR)
+        says = says.mask(unflagged, "undecided" if level == "patient" else "not flagged")
     says = says.mask(np.isnan(scores), "not scored")
 
     threshold = None

@@ -74,7 +74,7 @@ export interface Worklist {
 export interface Content {
   images: Rows;
   patients: Rows;
-  layout: { patient: number[]; series: number[]; whole: boolean };
+  layout: { patient: number[]; series: number[]; after_gaps: number[]; whole: boolean };
   pictures: PictureSet;
   true_boxes: Boxes;
   lists: Worklist[];

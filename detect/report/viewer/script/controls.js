@@ -8,6 +8,7 @@ import { find } from "viewer/dom.js";
 const PAGE = 10; // slices, or entries
 const PAN = 60; // screen pixels
 const NUDGE = 2; // steps of a slider
+const OWN_ARROWS = "select, input, .details"; // there they choose, slide or scroll
 const WHEEL_STEP = 40; // pixels. A mouse's notch is more, and a touchpad sends many that are less
 
 /** @param {(steps: number) => void} step @returns {Actions} */
@@ -77,7 +78,7 @@ function bindKeys(viewer, scope) {
     let actions = keys;
     if (target === viewer.filters.search) actions = inSearch;
     else if (target === viewer.worklist.box) actions = inList;
-    else if (!character && (target instanceof HTMLSelectElement || target instanceof HTMLInputElement)) return;
+    else if (!character && target instanceof Element && target.closest(OWN_ARROWS)) return;
     const action = actions[character ? key.toLowerCase() : (event.shiftKey ? "Shift+" : "") + key];
     if (!action) return;
     event.preventDefault();

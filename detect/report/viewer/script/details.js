@@ -10,16 +10,14 @@ import { cell } from "viewer/study.js";
 const MOST_BOXES = 12; // that are listed; all are drawn
 const COLUMNS = ["Model", "Probability", "Score", "Says"];
 
-/** Such as "0.81 ≥ 0.30". @param {number | null} value @param {number | null} threshold */
+/** Such as "0.81 > 0.30". @param {number | null} value @param {number | null} threshold */
 function against(value, threshold) {
   if (value === null) return "–";
   if (threshold === null) return value.toFixed(2);
   // A number must not look equal to a threshold that it misses.
-  const decimals = [2, 3, 4].find((count) => value.toFixed(count) !== threshold.toFixed(count));
-  const sign = value > threshold ? ">" : "<";
-  return decimals
-    ? `${value.toFixed(decimals)} ${sign} ${threshold.toFixed(decimals)}`
-    : `${value.toFixed(2)} ≈ threshold`;
+  const decimals = [2, 3].find((count) => value.toFixed(count) !== threshold.toFixed(count));
+  if (!decimals) return `${value.toFixed(2)} ≈ ${threshold.toFixed(2)}`;
+  return `${value.toFixed(decimals)} ${value > threshold ? ">" : "<"} ${threshold.toFixed(decimals)}`;
 }
 
 /** @param {Reading[]} readings @param {number} row */
@@ -39,6 +37,11 @@ function keyed(swatch, text) {
   return make("li", "", make("i", `swatch ${swatch}`), text);
 }
 
+/** Of a patient's first image. @param {Study} study @param {number} model @param {number} patient */
+function saidOfImage(study, model, patient) {
+  return cell(study.content.images.readings[model].says, study.spans[patient].first);
+}
+
 /** @param {Study} study @param {Worklist} list @param {Level} level @param {number} row */
 function section(study, list, level, row) {
   const { ids, readings } = study.content[level];
@@ -50,7 +53,9 @@ function section(study, list, level, row) {
   if (facts.problem) parts.push(make("p", "problem", facts.problem));
   const words = [facts.truth && `Truth: ${facts.truth}`, ...(verdict?.outcomes ?? []), facts.split].filter(Boolean);
   if (words.length) parts.push(make("p", "", words.join(" · ")));
-  if (readings.some(({ scores }) => scores[row] !== null)) parts.push(table(readings, row));
+  const alone = level === "patients" && study.spans[row].first === study.spans[row].last;
+  const repeats = alone && readings.every(({ says }, model) => cell(says, row) === saidOfImage(study, model, row));
+  if (!repeats && readings.some(({ scores }) => scores[row] !== null)) parts.push(table(readings, row));
   return parts;
 }
 
@@ -87,7 +92,9 @@ export function legend(study, list) {
     if (images.facts.codes.some((code, image) => images.facts.values[code].ill && !study.trueBoxes.has(image))) {
       items.push(keyed("unboxed", "Image with a finding, and no true box"));
     }
-    if (opinion?.images.values.some(({ tone }) => tone === "undecided")) items.push(keyed("failed", "Not scored"));
+    if (layout.after_gaps.length || opinion?.images.values.some(({ tone }) => tone === "undecided")) {
+      items.push(keyed("failed", "Not scored, or slices missing"));
+    }
   }
   if (model)
     items.push(

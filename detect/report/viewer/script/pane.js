@@ -54,6 +54,7 @@ export class Pane {
       handleStartEvent: () => {}, // the default would keep the keyboard's focus from following the click
     });
     this.sheet.addEventListener("panzoomchange", () => this.#draw());
+    this.sheet.addEventListener("panzoomzoom", () => this.panzoom.getScale() === 1 && this.fit());
     new ResizeObserver(() => this.#draw()).observe(this.frame);
   }
 
@@ -88,7 +89,6 @@ export class Pane {
   /** @param {number} factor */
   zoom(factor) {
     this.panzoom.zoom(this.panzoom.getScale() * factor);
-    if (this.panzoom.getScale() === 1) this.fit();
   }
 
   /** In screen pixels. @param {number} x @param {number} y */

@@ -7,6 +7,7 @@ import { clamp, find } from "viewer/dom.js";
 
 const TRUTH_HEIGHT = 8;
 const UNBOXED_HEIGHT = 3;
+const GAP_WIDTH = 4;
 const MARGIN = 3;
 const LEAST_GAPPED = 4; // pixels; narrower bars touch
 const UNPICTURED_OPACITY = 0.45;
@@ -91,6 +92,12 @@ export class Strip {
       if (image > span.first && series[image] !== series[image - 1]) urgent.push(() => line(pen, x, 0, x, height));
     }
     for (const draw of urgent) draw();
+    pen.fillStyle = undecided;
+    pen.globalAlpha = 1;
+    for (const image of study.content.layout.after_gaps) {
+      const x = (image - span.first) * pitch - GAP_WIDTH / 2;
+      if (span.first < image && image <= span.last) pen.fillRect(x, 0, GAP_WIDTH, height);
+    }
     if (reading.threshold_probability !== null) {
       const y = floor - reading.threshold_probability * tallest;
       pen.setLineDash([4, 4]);

@@ -1,6 +1,6 @@
 // Where the reader is: which list, which entry of it, and which image.
 
-import { Address } from "viewer/address.js";
+import { Address, Finder } from "viewer/address.js";
 import { aboutImage, legend } from "viewer/details.js";
 import { clamp, find } from "viewer/dom.js";
 import { Filters } from "viewer/filters.js";
@@ -35,23 +35,17 @@ export class Viewer {
 
   followAddress() {
     const place = this.address.read();
-    const { lists, images, patients } = this.study.content;
-    const list = lists.find(({ name }) => name === place.list) ?? lists[0];
+    const { lists } = this.study.content;
+    const finder = new Finder(this.study, place);
+    const named = lists.find(({ name }) => name === place.list);
+    const list = named ?? lists.find((other) => other.rows.some((_, entry) => finder.isAt(other, entry))) ?? lists[0];
     this.#choose(list, place);
-    const asked = images.ids.indexOf(place.image);
-    const patient = asked === NONE ? patients.ids.indexOf(place.patient) : this.study.patientOf(asked);
-    const wanted = this.entries.find((entry) => {
-      const row = list.rows[entry];
-      if (list.level === "patients") return row === patient;
-      if (list.beside && place.beside && images.ids[list.beside[entry]] !== place.beside) return false;
-      return images.ids[row] === (place.entry ?? place.image);
-    });
-    const entry = wanted ?? this.entries[0] ?? NONE;
-    const opening = entry === NONE ? NONE : this.filters.opening(entry);
-    const { first, last } = entry === NONE ? { first: 0, last: NONE } : this.study.spanOf(opening);
-    this.#show(entry, first <= asked && asked <= last ? asked : opening);
-    if ((place.image || place.patient) && wanted === undefined) this.#say("The linked place is not in this list.");
-    if (place.list || place.image || place.patient) this.reveal();
+    const wanted = this.entries.find((entry) => finder.isAt(list, entry));
+    if (wanted === undefined) this.#showFirst();
+    else this.#show(wanted, finder.imageNear(this.filters.opening(wanted)));
+    const linked = place.image || place.patient;
+    if (linked && wanted === undefined) this.#say(`${linked} is not in this list.`);
+    if (linked || place.list) this.reveal();
   }
 
   /** Brings a viewer that is part of a longer page into view, and gives it the keyboard. */
@@ -103,12 +97,9 @@ export class Viewer {
     for (let place = here; 0 <= place && place < this.entries.length; place += direction) {
       const entry = this.entries[place];
       const { first, last } = study.imagesOf(list, entry);
-      const end = direction > 0 ? first : last;
-      for (
-        let image = place === here ? this.image + direction : end;
-        first <= image && image <= last;
-        image += direction
-      ) {
+      let image = direction > 0 ? first : last;
+      if (place === here) image = (list.level === "patients" ? this.image : image) + direction;
+      for (; first <= image && image <= last; image += direction) {
         if (isFinding(image)) return this.open(entry, image);
       }
     }
@@ -127,10 +118,14 @@ export class Viewer {
     const { entry, image } = this;
     const stays = list === this.list && !typed;
     this.#choose(list, query);
-    const first = this.entries[0] ?? NONE;
     if (stays && this.entries.includes(entry)) this.#show(entry, image);
-    else this.#show(first, first === NONE ? NONE : this.filters.opening(first));
+    else this.#showFirst();
     this.#record(!typed);
+  }
+
+  #showFirst() {
+    if (this.entries.length) this.#show(this.entries[0], this.filters.opening(this.entries[0]));
+    else this.#show(NONE, NONE);
   }
 
   /** @param {Worklist} list @param {Query} query */

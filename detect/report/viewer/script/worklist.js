@@ -49,9 +49,10 @@ export class WorklistView {
     const words = [entries.length < list.rows.length ? `${entries.length.toLocaleString("en")} of ${all}.` : `${all}.`];
     const reading = this.study.reading(list, list.level);
     const threshold = reading?.threshold_probability ?? null;
-    const limit = threshold === null ? "" : `, threshold ${threshold.toFixed(2)}`;
-    if (reading) words.push(`Probability (${reading.model})${limit}.`);
-    find("#listed", HTMLElement).textContent = words.join("\n");
+    const what = threshold === null ? "the likeliest class" : "a finding";
+    const limit = threshold === null ? "" : `; threshold ${threshold.toFixed(2)}`;
+    if (reading) words.push(`Probability of ${what} (${reading.model})${limit}.`);
+    find("#listed", HTMLElement).textContent = words.join(" ");
   }
 
   /** Marks an entry, and scrolls it into view. @param {number} entry */
