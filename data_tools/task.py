@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from data_tools.settings import Settings
+from data_tools.status import has_finding, is_known, is_negative
 
 ANY = ""  # the name of the target "any finding"; every other target is named by its class
 
@@ -25,22 +26,26 @@ class Task(Settings):
         """The classes that get a score of their own. A lone finding class is scored as "any finding"."""
         if len(self.findings) == 1:
             return []
-        return self.order or [self.negative] * (self.softmax and self.has_any) + self.findings
+        if self.order:
+            return self.order
+        return [self.negative, *self.findings] if self.softmax and self.has_any else list(self.findings)
 
     @property
     def targets(self) -> list[str]:
-        return [ANY] * self.has_any + self.classes
+        return [ANY, *self.classes] if self.has_any else self.classes
 
     def truth(self, table: pd.DataFrame) -> pd.DataFrame:
-        """For images or patients, one column a target: 1, 0, or NaN where it is not known."""
+        """For images or patients, one column a target: 1, 0, or NaN where it is not known.
+
+        A finding of a class that is not among `findings` still counts as "any finding".
+        """
         codes, labels = pd.factorize(table["label"])
-        status = table["status"].to_numpy()
-        ill = np.isin(status, ["boxed", "positive"])
-        columns = {ANY: np.where(status == "unknown", np.nan, ill)}
-        unknown = (status == "unknown") | ill & (table["label"] == "").to_numpy()
+        status = table["status"]
+        columns = {ANY: np.where(is_known(status), has_finding(status), np.nan)}
+        class_unknown = ~is_known(status) | has_finding(status) & (table["label"] == "")
         for name in self.classes:
             has = np.array([name in label.split("|") for label in labels], bool)[codes]
-            columns[name] = np.where(unknown, np.nan, status == "negative" if name == self.negative else has)
+            columns[name] = np.where(class_unknown, np.nan, is_negative(status) if name == self.negative else has)
         return pd.DataFrame(columns, table.index)[self.targets]
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,16 @@ from data_tools.dataset.folder import Dataset
 from data_tools.dataset.seen import seen_images
 from data_tools.errors import UserError, some
 from data_tools.results import Kind, output_folder
+from data_tools.status import has_finding, is_known
 from data_tools.tables import write_table
+from data_tools.task import Task
 from detect.config import Overrides, make_config
-from detect.evaluation.comparison import Comparison, Source, run_comparison, subgroup_values
+from detect.evaluation.cohort import Cohort
+from detect.evaluation.comparison import POOLED, Comparison, Source, run_comparison
 from detect.evaluation.external import read_predictions
-from detect.evaluation.measure import Cohort, decide
+from detect.evaluation.measure import decide
 from detect.evaluation.operating import Evidence, OperatingPoints
+from detect.evaluation.subgroups import subgroup_values
 from detect.evaluation.tables import Predictions
 from detect.inference.scoring import CachedImages, score_rows
 from detect.report.comparison import REPORT_FILES, write_comparison_report
@@ -26,10 +31,15 @@ from detect.run import Run
 
 _TABLES = ["metrics", "differences", "baseline", "subgroups", "out_of_fold"]
 _RESULTS = Kind(
-    "compare",
-    (*(f"{name}.csv" for name in _TABLES), "predictions/**/images.csv", "predictions/**/boxes.csv", *REPORT_FILES),
-    "report.html",
-    PAGE_MARK,
+    command="compare",
+    patterns=(
+        *(f"{name}.csv" for name in _TABLES),
+        "predictions/**/images.csv",
+        "predictions/**/boxes.csv",
+        *REPORT_FILES,
+    ),
+    marker="report.html",
+    mark=PAGE_MARK,
 )
 _SETTINGS = ("threshold", "loose_iou", "resamples", "device", "precision")
 
@@ -56,51 +66,24 @@ def compare(
         raise UserError(f"--set {fixed[0]} cannot change a trained run. `compare` takes {', '.join(_SETTINGS)}.")
     config = make_config(loaded[0].description.config.given() if loaded else data.settings, None, asked)
 
-    foreign = [run for run in loaded if run.description.fingerprint != data.fingerprint]
-    if foreign and (not dataset or others or len(foreign) < len(loaded)):
-        raise UserError(
-            f"{foreign[0].path} was not trained on {data.path}, so it would be scored on other images than the "
-            "rest. Compare runs of one dataset, or give only runs and a --dataset that none of them has seen."
-        )
-    for run in foreign:
-        _check_external(run, data, loaded[0])
-    rows = np.arange(len(data.images)) if foreign else data.rows("test")
-    if not (data.images["status"].iloc[rows] != "unknown").any():
+    external = _is_external(loaded, data, only_runs=bool(dataset) and not others)
+    rows = np.arange(len(data.images)) if external else data.rows("test")
+    if not is_known(data.images["status"].iloc[rows]).any():
         raise UserError(f"{data.path} has no labelled test image. Prepare it with a test split.")
-    cohort = Cohort.of(data, rows, loaded[0].description.task if loaded else data.task, config.resamples)
+    task = loaded[0].description.task if loaded else data.task
+    cohort = Cohort.of(data, rows, task, config.resamples)
     columns = [subgroup] if isinstance(subgroup, str) else subgroup
     subgroups = {name: subgroup_values(cohort.images, name) for name in columns}
 
-    names = _names(loaded, list(others))
     with output_folder(Path(out), _RESULTS, overwrite, others.values()) as staging:
-        sources = []
-        for name, run in zip(names, loaded, strict=False):
-            val, test = _score(run, data, rows, bool(foreign), asked.get("device"), asked.get("precision"))
-            description = run.description
-            recipe = repr(
-                [description.config.model_copy(update={"seed": 0}), description.plan, description.fingerprint]
-            )
-            prefix = f"{name}/" if len(names) > 1 else ""
-            operating = run.operating(asked.get("threshold"))
-            sources.append(
-                Source(
-                    name, prefix, operating, val, test, recipe, description.config.seed, bool(description.config.folds)
-                )
-            )
-        for name, path in others.items():
-            found = read_predictions(path, data)
-            operating = OperatingPoints.fit(Evidence.gather(data, found["val"]), data.task, config.threshold)
-            sources.append(Source(name, f"{name}/", operating, found["val"], found["test"]))
-
+        # A mistake in a file should not wait for the runs to be scored.
+        tools = [_tool_source(name, path, data, task, config.threshold) for name, path in others.items()]
+        scorer = _Scorer(data, external, asked.get("threshold"), asked.get("device"), asked.get("precision"))
+        alone = len(loaded) + len(others) == 1
+        names = _run_names(loaded, taken=list(others))
+        sources = [scorer.source(run, name, alone) for run, name in zip(loaded, names, strict=True)] + tools
         comparison = run_comparison(data, cohort, sources, config.loose_iou, subgroups)
-        for name in _TABLES:
-            if len(table := getattr(comparison, name)):
-                write_table(staging / f"{name}.csv", table)
-        for source, measured in zip(sources, comparison.measured, strict=True):
-            folder = staging / "predictions" / (source.name if len(sources) > 1 else "")
-            measured.predictions.save(folder / "test")
-            if source.val is not None:
-                decide(source.val, source.operating, cohort.task).save(folder / "val")
+        _write_tables(staging, comparison)
         write_comparison_report(staging, comparison, data, loaded, config)
 
     for level in ("box", "image", "patient"):
@@ -111,64 +94,141 @@ def compare(
     return comparison
 
 
+def _write_tables(folder: Path, comparison: Comparison) -> None:
+    for name in _TABLES:
+        if len(table := getattr(comparison, name)):
+            write_table(folder / f"{name}.csv", table)
+    for source, measured in zip(comparison.sources, comparison.measured, strict=True):
+        own = folder / "predictions" / (source.name if len(comparison.sources) > 1 else "")
+        measured.predictions.save(own / "test")
+        if source.val is not None:
+            decide(source.val, source.operating, source.task).save(own / "val")
+
+
 def _other_tools(predictions: Mapping[str, str | Path] | Sequence[str]) -> dict[str, Path]:
-    pairs = (
-        list(predictions.items()) if isinstance(predictions, Mapping) else [t.partition("=")[::2] for t in predictions]
-    )
+    if isinstance(predictions, Mapping):
+        pairs = list(predictions.items())
+    else:
+        pairs = [(name, path) for name, _, path in (text.partition("=") for text in predictions)]
+    paths: dict[str, Path] = {}
     for name, path in pairs:
-        if not path or not re.fullmatch(r"\w[\w.@+ -]*", name) or [other for other, _ in pairs].count(name) > 1:
+        if not path or not re.fullmatch(r"\w[\w.@+ -]*", name) or name in paths:
             raise UserError(f"--predictions {name}: write NAME=PATH, each with its own name of letters and digits.")
-    return {name: Path(path) for name, path in pairs}
+        paths[name] = Path(path)
+    return paths
 
 
-def _names(runs: list[Run], taken: list[str]) -> list[str]:
+def _tool_source(name: str, path: Path, dataset: Dataset, task: Task, rule: str) -> Source:
+    found = read_predictions(path, dataset, task)
+    operating = OperatingPoints.fit(Evidence.gather(dataset, found["val"], task), task, rule)
+    return Source(name=name, prefix=f"{name}/", task=task, operating=operating, val=found["val"], test=found["test"])
+
+
+def _run_names(runs: list[Run], taken: list[str]) -> list[str]:
     names: list[str] = []
     for run in runs:
         name = run.path.resolve().name
-        while name in [*names, *taken, "pooled"]:
+        while name in [*names, *taken, POOLED]:
             name += f"-{len(names) + 1}"
         names.append(name)
-    return names + taken
+    return names
 
 
-def _check_external(run: Run, dataset: Dataset, first: Run) -> None:
-    seen = seen_images(run.path, dataset)
-    if len(seen):
+def _is_external(runs: list[Run], dataset: Dataset, only_runs: bool) -> bool:
+    """Whether the runs were trained on other data. If so, refuses what would not be an external validation."""
+    foreign = [run for run in runs if run.description.fingerprint != dataset.fingerprint]
+    if foreign and (not only_runs or len(foreign) < len(runs)):
+        raise UserError(
+            f"{foreign[0].path} was not trained on {dataset.path}, so it would be scored on other images than the "
+            "rest. Compare runs of one dataset, or give only runs and a --dataset that none of them has seen."
+        )
+    for run in foreign:
+        _refuse_seen_images(run, dataset)
+        _refuse_other_classes(run, dataset, runs[0])
+        if run.description.plan.slices == 3 and (dataset.images["series"] == "").any():
+            raise UserError(f"{run.path} reads neighbouring slices, and the images of {dataset.path} have no order.")
+    return bool(foreign)
+
+
+def _refuse_seen_images(run: Run, dataset: Dataset) -> None:
+    if len(seen := seen_images(run.path, dataset)):
         raise UserError(
             f"{dataset.path} is not the dataset of {run.path} as it was trained, yet {len(seen):,} of its images were "
-            f"trained or validated on: {some(seen, 3)}. Remove them for an external validation; if the dataset "
-            "has changed since training, train again."
+            f"trained or validated on, or are copies or from the same examinations: {some(seen, 3)}. Remove them "
+            "for an external validation; if the dataset has changed since training, train again."
         )
+
+
+def _refuse_other_classes(run: Run, dataset: Dataset, first: Run) -> None:
     task = run.description.task
     if task != first.description.task:
         raise UserError(f"{run.path} and {first.path} predict different classes. Compare them one at a time.")
-    known = [*task.findings, task.negative]
-    named = dataset.images["status"].isin(["boxed", "positive"]).any()
-    if named and (unknown := [name for name in dataset.task.findings if name not in known]):
+    unknown = [name for name in dataset.task.findings if name not in [*task.findings, task.negative]]
+    # Beside all of the run's classes, a further one cannot be one of them under another name.
+    maybe_renamed = not {*task.findings} <= {*dataset.task.findings}
+    if unknown and maybe_renamed and has_finding(dataset.images["status"]).any():
         raise UserError(
             f"{dataset.path} has the classes {some(unknown)}, and {run.path} knows {some(task.findings, 20)}. Prepare "
             "it with the same names: --set class_names.THEIRS=OURS, or --set finding=NAME where labels name none."
         )
 
 
-def _score(
-    run: Run, dataset: Dataset, rows: np.ndarray, external: bool, device: str | None, precision: str | None
-) -> tuple[Predictions | None, Predictions]:
-    from detect.inference.torch_engine import TorchEngine  # saved predictions are compared without torch
+@dataclass(frozen=True)
+class _Scorer:
+    """Runs networks on a dataset."""
 
+    dataset: Dataset
+    external: bool
+    threshold: str | None
+    device: str | None
+    precision: str | None
+
+    def source(self, run: Run, name: str, alone: bool) -> Source:
+        description = run.description
+        val = None
+        out_of_fold = None
+        if self.external:
+            test = self._score(run, np.arange(len(self.dataset.images)), "every image")
+        else:
+            val_rows = self.dataset.rows("val")
+            if description.config.folds:
+                out_of_fold = self._out_of_fold(run)
+            if out_of_fold is not None and (run.fold_of_rows()[val_rows] >= 0).all():
+                val = out_of_fold  # the folds trained on the validation split too
+            else:
+                val = self._score(run, val_rows, "validation")
+            test = self._score(run, self.dataset.rows("test"), "test")
+        return Source(
+            name=name,
+            prefix="" if alone else f"{name}/",
+            task=description.task,
+            operating=run.operating(self.threshold),
+            val=val,
+            test=test,
+            recipe=_recipe(run),
+            seed=description.config.seed,
+            out_of_fold=out_of_fold,
+        )
+
+    def _out_of_fold(self, run: Run) -> Predictions:
+        fold_of_rows = run.fold_of_rows()
+        folds = range(fold_of_rows.max() + 1)
+        return Predictions.join(
+            [self._score(run, np.flatnonzero(fold_of_rows == fold), f"fold {fold + 1}", fold) for fold in folds]
+        )
+
+    def _score(self, run: Run, rows: np.ndarray, label: str, fold: int | None = None) -> Predictions:
+        from detect.inference.torch_engine import TorchEngine  # saved predictions are compared without torch
+
+        description = run.description
+        images = CachedImages(self.dataset, description.preprocessing, description.plan.slices, rows)
+        engine = TorchEngine.load(run, fold=fold, device=self.device, precision=self.precision)
+        return score_rows(engine, images, rows, description.task, f"Scoring {label}")
+
+
+def _recipe(run: Run) -> str:
+    """What runs that differ only in their seed have in common. Whether mining found anything is an outcome."""
     description = run.description
-
-    def scored(selected: np.ndarray, label: str, fold: int | None = None) -> Predictions:
-        source = CachedImages(dataset, description.preprocessing, description.plan.slices, selected)
-        engine = TorchEngine.load(run, fold=fold, device=device, precision=precision)
-        return score_rows(engine, source, selected, description.task, f"Scoring {label}")
-
-    if external:
-        if description.plan.slices == 3 and (dataset.images["series"] == "").any():
-            raise UserError(f"{run.path} reads neighbouring slices, and the images of {dataset.path} have no order.")
-        return None, scored(rows, "every image")
-    if description.config.folds:
-        fold = run.fold_of_rows()
-        parts = [scored(np.flatnonzero(fold == n), f"fold {n + 1}", n) for n in range(description.config.folds)]
-        return Predictions.join(parts), scored(rows, "test")
-    return scored(dataset.rows("val"), "validation"), scored(rows, "test")
+    config = description.config.model_copy(update={"seed": 0})
+    plan = description.plan.model_copy(update={"hard_negatives": False})
+    return repr([config, plan, description.fingerprint])

@@ -1,104 +1,154 @@
 """Image-level and patient-level metrics: the one code path for every classifier."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from data_tools.status import has_finding, is_negative
 from data_tools.task import ANY, Task, column
+from detect.evaluation.intervals import Estimate, Scale, mean_over_classes
 from detect.evaluation.ranking import Ranking
-from detect.evaluation.resampling import Estimate, Resamples, ratio
+from detect.evaluation.resampling import Resamples, ratio
 
 CALIBRATION_BINS = 10
+OTHER_CLASS = "(other)"  # stands for the classes that a model was not trained on
 _PER_CLASS = ("auroc", "average_precision", "sensitivity", "specificity", "ppv", "f1")
+_NO_CASE = "no labelled case"
+
+Metrics = dict[str, Estimate]
+
+
+def classification_metrics(
+    table: pd.DataFrame, columns: Mapping[str, np.ndarray], model: str, task: Task, resamples: Resamples
+) -> Metrics:
+    """For "any finding", for each class as `METRIC:CLASS`, and their means as `macro_METRIC`."""
+    by_target = {
+        target: binary_metrics(
+            truth.to_numpy(),
+            scores=columns[column(model, "score", target)],
+            probabilities=columns[column(model, "probability", target)],
+            decisions=columns[column(model, "positive", target)],
+            resamples=resamples,
+        )
+        for target, truth in task.truth(table).items()
+        if column(model, "score", target) in columns
+    }
+    result = by_target.pop(ANY, {})
+    for target, found in by_target.items():
+        result |= {f"{name}:{target}": found[name] for name in _PER_CLASS}
+    if by_target:
+        result |= _macro_means(list(by_target.values()), resamples)
+    if column(model, "class") in columns:
+        result |= _multi_class(table, columns[column(model, "class")], task, resamples)
+    return result
+
+
+def binary_metrics(
+    truth: np.ndarray, scores: np.ndarray, probabilities: np.ndarray, decisions: np.ndarray, resamples: Resamples
+) -> Metrics:
+    """`truth` is 1, 0 or NaN; rows with NaN are left out."""
+    known = ~np.isnan(truth)
+    positive = truth[known] == 1
+    resamples = resamples.of(known)
+    return (
+        _of_scores(positive, scores[known], resamples)
+        | _of_decisions(positive, decisions[known] == 1, resamples)
+        | _of_probabilities(positive, probabilities[known], resamples)
+    )
+
+
+def _of_scores(positive: np.ndarray, scores: np.ndarray, resamples: Resamples) -> Metrics:
+    ranking = Ranking(scores, positive, resamples.units, resamples.count)
+    ill = resamples.of(positive).effective_patients
+    well = resamples.of(~positive).effective_patients
+    lacking = "no negative case" if ill else "no positive case"
+    return {
+        "auroc": Estimate(resamples.map(ranking.auroc), min(ill, well), lacking),
+        "average_precision": Estimate(resamples.map(ranking.average_precision), ill, lacking),
+    }
+
+
+def _of_decisions(positive: np.ndarray, flagged: np.ndarray, resamples: Resamples) -> Metrics:
+    tn, fp, fn, tp = resamples.sums(2 * positive + flagged, 4)
+    in_f1 = resamples.of(positive | flagged)
+    counts = {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
+    return {
+        "sensitivity": Estimate.proportion(tp, tp + fn, resamples.of(positive), "no positive case"),
+        "specificity": Estimate.proportion(tn, tn + fp, resamples.of(~positive), "no negative case"),
+        "ppv": Estimate.proportion(tp, tp + fp, resamples.of(flagged), "nothing was called positive"),
+        "npv": Estimate.proportion(tn, tn + fn, resamples.of(~flagged), "nothing was called negative"),
+        "f1": Estimate(ratio(2 * tp, 2 * tp + fp + fn), in_f1.effective_patients, "no positive case"),
+        "accuracy": Estimate.proportion(tp + tn, tn + fp + fn + tp, resamples, _NO_CASE),
+        **{name: Estimate(count, 0, scale=Scale.COUNT) for name, count in counts.items()},
+    }
+
+
+def _of_probabilities(positive: np.ndarray, probabilities: np.ndarray, resamples: Resamples) -> Metrics:
+    errors = probabilities - positive
+    total = resamples.total(np.ones(len(errors)))
+    error_by_bin = resamples.sums(calibration_bin(probabilities), CALIBRATION_BINS, errors)
+    patients = resamples.effective_patients
+    return {
+        "brier": Estimate(ratio(resamples.total(errors**2), total), patients, _NO_CASE),
+        "calibration_error": Estimate(ratio(np.abs(error_by_bin).sum(0), total), patients, _NO_CASE),
+    }
 
 
 def calibration_bin(probabilities: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], probabilities)
 
 
-def binary_metrics(
-    truth: np.ndarray, scores: np.ndarray, probabilities: np.ndarray, decisions: np.ndarray, resamples: Resamples
-) -> dict[str, Estimate]:
-    """`truth` is 1, 0 or NaN; rows with NaN are left out."""
-    known = ~np.isnan(truth)
-    positive, flagged, chance, resamples = (
-        truth[known] == 1,
-        decisions[known] == 1,
-        probabilities[known],
-        resamples.of(known),
-    )
-    tn, fp, fn, tp = resamples.sums(2 * positive + flagged, 4)
-    total = tn + fp + fn + tp
-    ranking = Ranking(scores[known], positive, resamples.units, resamples.count)
-    gaps = resamples.sums(calibration_bin(chance), CALIBRATION_BINS, chance - positive)
+def _macro_means(classes: list[Metrics], resamples: Resamples) -> Metrics:
+    def ppv_or_zero(found: Metrics) -> Estimate:
+        """A class that is there and never called has a PPV of 0, not none."""
+        ppv = found["ppv"]
+        present = ~np.isnan(found["sensitivity"].values)
+        values = np.where(present, np.nan_to_num(ppv.values), ppv.values)
+        return replace(ppv, values=values, patients=ppv.patients or found["sensitivity"].patients)
 
-    ill, well, everyone = (len(np.unique(resamples.units[rows])) for rows in (positive, ~positive, slice(None)))
-    lacking = "no positive case" if not ill else "no negative case"
-    scarcer = min(ill, well) or everyone
+    classes = [found | {"ppv": ppv_or_zero(found)} for found in classes]
+    patients = len(np.unique(resamples.units))
+    why = "no class has both kinds of case"
     return {
-        "auroc": Estimate(resamples.map(ranking.auroc), scarcer, lacking),
-        "average_precision": Estimate(resamples.map(ranking.average_precision), scarcer, lacking),
-        "sensitivity": Estimate(ratio(tp, tp + fn), ill, "no positive case"),
-        "specificity": Estimate(ratio(tn, tn + fp), well, "no negative case"),
-        "ppv": Estimate(ratio(tp, tp + fp), scarcer, "nothing was called positive"),
-        "npv": Estimate(ratio(tn, tn + fn), scarcer, "nothing was called negative"),
-        "f1": Estimate(ratio(2 * tp, 2 * tp + fp + fn), scarcer, lacking),
-        "accuracy": Estimate(ratio(tp + tn, total), everyone, "no labelled case"),
-        "brier": Estimate(ratio(resamples.total((chance - positive) ** 2), total), everyone, "no labelled case"),
-        "calibration_error": Estimate(ratio(np.abs(gaps).sum(0), total), everyone, "no labelled case"),
-        **{name: Estimate(count, 0) for name, count in {"tp": tp, "fp": fp, "fn": fn, "tn": tn}.items()},
+        f"macro_{name}": mean_over_classes([found[name] for found in classes], patients, why) for name in _PER_CLASS
     }
 
 
 def class_numbers(table: pd.DataFrame, predicted: np.ndarray, task: Task) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """For classes that exclude each other: their names, and the true (or -1) and predicted number of each row."""
+    """For classes that exclude each other: their names, and the true (or -1) and predicted number of each row.
+
+    The names end with OTHER_CLASS where a row is of a class that the task lacks.
+    """
     names = task.classes if task.softmax else [task.negative, *task.findings]
-    true = pd.Index(names).get_indexer(table["label"].mask(table["status"] == "negative", task.negative))
-    stated = (table["status"] == "negative") | (table["status"] != "unknown") & (table["label"] != "")
-    return names, np.where(stated, true, -1), pd.Index(names).get_indexer(predicted)
+    negative = is_negative(table["status"])
+    labels = table["label"].mask(negative, task.negative)
+    stated = negative | has_finding(table["status"]) & (labels != "") & ~labels.str.contains("|", regex=False)
+    true = pd.Index(names).get_indexer(labels)
+    called = pd.Index(names).get_indexer(predicted)
+    other = len(names)
+    if (true[stated] < 0).any() or (called < 0).any():
+        names = [*names, OTHER_CLASS]
+    true = np.where(true < 0, other, true)
+    return names, np.where(stated, true, -1), np.where(called < 0, other, called)
 
 
-def _multi_class(table: pd.DataFrame, predicted: np.ndarray, task: Task, resamples: Resamples) -> dict[str, Estimate]:
-    names, true, called = class_numbers(table, predicted, task)
-    true, called, resamples = true[true >= 0], called[true >= 0], resamples.of(true >= 0)
-    total, patients = resamples.total(np.ones(len(true))), len(np.unique(resamples.units))
-    accuracy = Estimate(ratio(resamples.total(true == called), total), patients, "no case has exactly one class")
-    result = {"class_accuracy" if task.has_any else "accuracy": accuracy}
+def _multi_class(table: pd.DataFrame, predicted: np.ndarray, task: Task, resamples: Resamples) -> Metrics:
+    _, true, called = class_numbers(table, predicted, task)
+    stated = true >= 0
+    name = "class_accuracy" if task.has_any else "accuracy"
+    result = {name: Estimate.share((true == called)[stated], resamples.of(stated), "no case has exactly one class")}
     if task.order:
-        steps = np.subtract.outer(np.arange(len(names)), np.arange(len(names))) ** 2
-        expected = (resamples.sums(true, len(names)) * (steps @ resamples.sums(called, len(names)))).sum(0)
-        kappa = 1 - ratio(resamples.total(steps[true, called]) * total, expected)
-        result["quadratic_kappa"] = Estimate(kappa, patients, "only one class occurs")
+        graded = stated & (true < len(task.order))
+        result["quadratic_kappa"] = _quadratic_kappa(true[graded], called[graded], resamples.of(graded))
     return result
 
 
-def classification_metrics(
-    table: pd.DataFrame, columns: Mapping[str, np.ndarray], model: str, task: Task, resamples: Resamples
-) -> dict[str, Estimate]:
-    """For "any finding", for each class as `METRIC:CLASS`, and their means as `macro_METRIC`."""
-    result: dict[str, Estimate] = {}
-    by_class = []
-    for target, truth in task.truth(table).items():
-        if column(model, "score", target) not in columns:
-            continue
-        scores, probabilities, decisions = (
-            columns[column(model, kind, target)] for kind in ("score", "probability", "positive")
-        )
-        found = binary_metrics(truth.to_numpy(), scores, probabilities, decisions, resamples)
-        if target == ANY:
-            result |= found
-        else:
-            by_class.append(found)
-            result |= {f"{name}:{target}": found[name] for name in _PER_CLASS}
-    for name in _PER_CLASS if by_class else ():
-        values = np.stack([found[name].values for found in by_class])
-        if name == "ppv":  # a class that is there and never called has a PPV of 0, not none
-            values = np.where(
-                np.isnan([found["sensitivity"].values for found in by_class]), values, np.nan_to_num(values)
-            )
-        mean = ratio(np.nansum(values, 0), (~np.isnan(values)).sum(0))
-        result[f"macro_{name}"] = Estimate(mean, len(np.unique(resamples.units)), "no class has both kinds of case")
-    if column(model, "class") in columns:
-        result |= _multi_class(table, columns[column(model, "class")], task, resamples)
-    return result
+def _quadratic_kappa(true: np.ndarray, called: np.ndarray, resamples: Resamples) -> Estimate:
+    grades = np.arange(max(true.max(initial=0), called.max(initial=0)) + 1)
+    penalty = np.subtract.outer(grades, grades) ** 2
+    true_counts = resamples.sums(true, len(grades))
+    by_chance = (true_counts * (penalty @ resamples.sums(called, len(grades)))).sum(0)
+    kappa = 1 - ratio(resamples.total(penalty[true, called]) * true_counts.sum(0), by_chance)
+    return Estimate(kappa, resamples.effective_patients, "only one class occurs", Scale.AGREEMENT)

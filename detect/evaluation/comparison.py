@@ -1,34 +1,41 @@
 """Measuring several sources of predictions on one cohort."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 
-import numpy as np
 import pandas as pd
 
 from data_tools.dataset.folder import Dataset
-from data_tools.errors import UserError, some
-from data_tools.tables import simplify
-from detect.evaluation.measure import Cohort, Measured, Results, always_positive, measure, metric_table
+from data_tools.task import Task
+from detect.evaluation.cohort import Cohort
+from detect.evaluation.intervals import OverSeeds, Uncertain
+from detect.evaluation.measure import Key, Measured, Results, always_positive, measure, metric_table
 from detect.evaluation.operating import OperatingPoints
-from detect.evaluation.resampling import Estimate
 from detect.evaluation.tables import Predictions
-from detect.evaluation.verdict import differences, pool_seeds, verdict
+from detect.evaluation.verdict import verdict
 
+POOLED = "pooled"  # the name of the mean over seeds
 _PAIRS = [("detector", "classifier"), ("fused", "detector"), ("fused", "classifier")]
-_MOST_SUBGROUPS = 30
+_COMPARED = ("auroc", "average_precision", "sensitivity", "specificity", "f1", "macro_auroc", "ap", "ap50", "froc")
+
+Numbers = dict[tuple[str, str, str], Uncertain]  # as Results, with differences and means over seeds too
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
     prefix: str  # of its models' names: "NAME/", or nothing for a lone run
+    task: Task  # the classes that it is scored on
     operating: OperatingPoints
-    val: Predictions | None  # None on an external dataset
+    val: Predictions | None  # what its thresholds were set on; None on an external dataset
     test: Predictions
     recipe: str | None = None  # runs with the same recipe differ in their seed alone
     seed: int = 0
-    out_of_fold: bool = False
+    out_of_fold: Predictions | None = None  # each image scored by the fold that held it out
+
+    def measure(self, cohort: Cohort, predictions: Predictions, loose_iou: float) -> Measured:
+        return measure(replace(cohort, task=self.task), predictions, self.operating, loose_iou)
 
 
 @dataclass(frozen=True)
@@ -43,92 +50,106 @@ class Comparison:
     measured: list[Measured]
 
 
-def _named(results: Results, prefix: str) -> Results:
-    return {(prefix + model, level, metric): found for (model, level, metric), found in results.items()}
-
-
-def _pooled(sources: Sequence[Source], parts: Sequence[Results]) -> tuple[Results, int]:
-    """The mean over the runs that share the first one's recipe, each seed once; nothing if there is one."""
-    by_seed = {
-        s.seed: part for s, part in zip(sources, parts, strict=True) if s.recipe and s.recipe == sources[0].recipe
-    }
-    if len(by_seed) < 2:
-        return {}, 1
-    return _named({key: pool_seeds([part[key] for part in by_seed.values()]) for key in parts[0]}, "pooled/"), len(
-        by_seed
-    )
-
-
 def run_comparison(
     dataset: Dataset, cohort: Cohort, sources: list[Source], loose_iou: float, subgroups: dict[str, pd.Series]
 ) -> Comparison:
-    measured = [measure(cohort, source.test, source.operating, loose_iou) for source in sources]
+    measured = [source.measure(cohort, source.test, loose_iou) for source in sources]
     results: Results = {}
-    gaps: Results = {}
     for source, found in zip(sources, measured, strict=True):
         results |= _named(found.results, source.prefix)
-        gaps |= differences(results, [(source.prefix + a, source.prefix + b) for a, b in _PAIRS])
-    first = sources[0].prefix
-    across = [(first + model, s.prefix + model) for s in sources[1:] for model in measured[0].predictions.models]
-    gaps |= differences(results, across)
+    gaps = _differences(results, _pairs(sources, measured[0].predictions.models))
 
-    means, seeds = _pooled(sources, [found.results for found in measured])
-    mean_gaps, _ = _pooled(sources, [differences(found.results, _PAIRS) for found in measured])
-    primary, prefix = _primary(results, mean_gaps)
-    sentence = verdict(primary, cohort, seeds)
-    if primary is not None and seeds == 1 and len(sources) > 1:
-        sentence = f"{prefix}: {sentence}"
-
-    parts = [
-        metric_table(_named(measure(cohort.part(rows), s.test, s.operating, loose_iou).results, s.prefix)).assign(
-            column=name, subgroup=value, images=rows.sum(), patients=cohort.images["group"][rows].nunique()
-        )
-        for name, values in subgroups.items()
-        for value in sorted(values.unique())
-        for rows in [(values == value).to_numpy()]
-        for s in sources
-    ]
-    held_out: Results = {}
-    for source in sources:
-        if source.out_of_fold and source.val is not None:
-            pool = Cohort.of(dataset, dataset.rows("train", "val"), cohort.task, cohort.resamples.weights.shape[1] - 1)
-            held_out |= _named(measure(pool, source.val, source.operating, loose_iou).results, source.prefix)
+    by_seed = _seeds_of_first(sources, measured)
+    means = _over_seeds(by_seed)
+    mean_gaps = _over_seeds([_differences(of_seed, _PAIRS) for of_seed in by_seed])
+    pooled_primary = mean_gaps.get(Key(f"{POOLED}/detector minus classifier", "image", "auroc"))
+    if pooled_primary is None:
+        sentence = _single_verdict(results, cohort, say_which=len(sources) > 1)
+    else:
+        sentence = verdict(pooled_primary, cohort, seeds=len(by_seed))
     return Comparison(
-        sentence,
-        metric_table(results | means),
-        metric_table(gaps | mean_gaps, p_values=True),
-        metric_table(always_positive(cohort)),
-        pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(),
-        metric_table(held_out),
-        sources,
-        measured,
+        verdict=sentence,
+        metrics=metric_table({**results, **means}),
+        differences=metric_table(gaps | mean_gaps, p_values=True),
+        baseline=metric_table(always_positive(cohort)),
+        subgroups=_subgroup_table(cohort, sources, subgroups, loose_iou),
+        out_of_fold=_out_of_fold_table(dataset, cohort, sources, loose_iou),
+        sources=sources,
+        measured=measured,
     )
 
 
-def _primary(results: Results, mean_gaps: Results) -> tuple[Estimate | None, str]:
-    """Pooled over seeds if it can be; else within the first source that has both models; else across two."""
-    if (key := ("pooled/detector minus classifier", "image", "auroc")) in mean_gaps:
-        return mean_gaps[key], "pooled"
-    aurocs = {
-        model: found for (model, level, metric), found in results.items() if (level, metric) == ("image", "auroc")
+def _named(results: Results, prefix: str) -> Results:
+    return {Key(prefix + model, level, metric): found for (model, level, metric), found in results.items()}
+
+
+def _pairs(sources: Sequence[Source], models: list[str]) -> list[tuple[str, str]]:
+    """The models of each source with each other, and those of the first with their like in the rest."""
+    first, *rest = sources
+    within = [(source.prefix + one, source.prefix + other) for source in sources for one, other in _PAIRS]
+    across = [(first.prefix + model, source.prefix + model) for source in rest for model in models]
+    return within + across
+
+
+def _differences(results: Results, pairs: Sequence[tuple[str, str]]) -> Numbers:
+    return {
+        Key(f"{first} minus {second}", level, metric): estimate - results[second, level, metric]
+        for first, second in pairs
+        for (model, level, metric), estimate in results.items()
+        if model == first and metric in _COMPARED and (second, level, metric) in results
     }
-    derived, direct = ([name for name in aurocs if name.endswith(kind)] for kind in ("detector", "classifier"))
-    pairs = [(a, b) for a in derived for b in direct]
-    pairs.sort(key=lambda pair: pair[0].rpartition("/")[0] != pair[1].rpartition("/")[0])
-    return (aurocs[pairs[0][0]] - aurocs[pairs[0][1]], " against ".join(pairs[0])) if pairs else (None, "")
 
 
-def subgroup_values(images: pd.DataFrame, name: str) -> pd.Series:
-    """Each image's subgroup. A number with many values, such as age, is cut into quarters."""
-    columns = {simplify(column): column for column in images}
-    if simplify(name) not in columns:
-        raise UserError(f"--subgroup {name}: the dataset has no such column. It has {some(images.columns, 40)}.")
-    values = images[columns[simplify(name)]].astype(str)
-    numeric = pd.to_numeric(values, errors="coerce")
-    if values.nunique() > 8 and (np.isfinite(numeric) | (values == "")).all() and not values.str.match(r"0\d").any():
-        by_quarter = numeric.groupby(pd.qcut(numeric, 4, labels=False, duplicates="drop"))
-        low, high = (by_quarter.transform(end).map("{:g}".format) for end in ("min", "max"))
-        values = (low + " to " + high).mask(numeric.isna(), "")
-    if values.nunique() > _MOST_SUBGROUPS:
-        raise UserError(f"--subgroup {name} has {values.nunique():,} values; the limit is {_MOST_SUBGROUPS}.")
-    return values.mask(values == "", "(blank)")
+def _seeds_of_first(sources: Sequence[Source], measured: Sequence[Measured]) -> list[Results]:
+    """The results of the runs that share the first one's recipe, each seed once."""
+    recipe = sources[0].recipe
+    pairs = zip(sources, measured, strict=True)
+    return list({source.seed: found.results for source, found in pairs if recipe and source.recipe == recipe}.values())
+
+
+def _over_seeds(by_seed: Sequence[Mapping[tuple[str, str, str], Uncertain]]) -> Numbers:
+    if len(by_seed) < 2:
+        return {}
+    return {
+        Key(f"{POOLED}/{model}", level, metric): OverSeeds.of([of_seed[model, level, metric] for of_seed in by_seed])
+        for model, level, metric in by_seed[0]
+        if all((model, level, metric) in of_seed for of_seed in by_seed)
+    }
+
+
+def _single_verdict(results: Results, cohort: Cohort, say_which: bool) -> str:
+    """Within the first source that has both models; else across two."""
+    aurocs = {model: found for (model, *what), found in results.items() if what == ["image", "auroc"]}
+    derived = [name for name in aurocs if name.endswith("detector")]
+    direct = [name for name in aurocs if name.endswith("classifier")]
+    pairs = list(product(derived, direct))
+    if not pairs:
+        return verdict(None, cohort)
+    within = [(one, other) for one, other in pairs if one.removesuffix("detector") == other.removesuffix("classifier")]
+    detector, classifier = (within or pairs)[0]
+    sentence = verdict(aurocs[detector] - aurocs[classifier], cohort)
+    return f"{detector} against {classifier}: {sentence}" if say_which else sentence
+
+
+def _subgroup_table(
+    cohort: Cohort, sources: Sequence[Source], subgroups: dict[str, pd.Series], loose_iou: float
+) -> pd.DataFrame:
+    tables = []
+    for name, values in subgroups.items():
+        for value in sorted(values.unique()):
+            part = cohort.part((values == value).to_numpy())
+            about = {"column": name, "subgroup": value, "images": len(part.images), "patients": len(part.patients)}
+            for source in sources:
+                results = source.measure(part, source.test, loose_iou).results
+                tables.append(metric_table(_named(results, source.prefix)).assign(**about))
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+
+def _out_of_fold_table(dataset: Dataset, cohort: Cohort, sources: Sequence[Source], loose_iou: float) -> pd.DataFrame:
+    results: Results = {}
+    for source in sources:
+        if source.out_of_fold is not None:
+            rows = dataset.images["image_id"].isin(source.out_of_fold.images["image_id"]).to_numpy().nonzero()[0]
+            held_out = Cohort.of(dataset, rows, source.task, cohort.resamples.draws)
+            results |= _named(source.measure(held_out, source.out_of_fold, loose_iou).results, source.prefix)
+    return metric_table(results)

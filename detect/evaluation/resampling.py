@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
-_COLUMNS_AT_ONCE = 48
+_COLUMNS_AT_ONCE = 48  # bounds memory: weights are kept as bytes, and used as floats
 
 
 @dataclass(frozen=True)
@@ -22,18 +22,30 @@ class Resamples:
     @classmethod
     def draw(cls, patients: pd.Series, count: int, seed: int = 0) -> "Resamples":
         units, names = pd.factorize(patients, sort=True)
-        random, weights = np.random.default_rng(seed), np.ones((len(names), count + 1), np.uint8)
+        random = np.random.default_rng(seed)
+        weights = np.ones((len(names), count + 1), np.uint8)
         for column in range(1, count + 1):
             weights[:, column] = np.bincount(random.integers(len(names), size=len(names)), minlength=len(names))
         return cls(units, weights)
 
     @classmethod
     def none(cls, rows: int) -> "Resamples":
+        """For the estimate alone."""
         return cls(np.zeros(rows, int), np.ones((1, 1), np.uint8))
 
     @property
     def count(self) -> int:
         return len(self.weights)
+
+    @property
+    def draws(self) -> int:
+        return self.weights.shape[1] - 1
+
+    @property
+    def effective_patients(self) -> float:
+        """Kish's count of the rows' patients: fewer than there are, where some have more rows than others."""
+        rows = np.bincount(self.units).astype(float)
+        return float(rows.sum() ** 2 / (rows**2).sum()) if len(rows) else 0.0
 
     def of(self, rows: np.ndarray) -> "Resamples":
         """The same draws, for a selection of the table's rows."""
@@ -42,8 +54,9 @@ class Resamples:
     def map(self, metric: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """The metric under every column of weights, along the last axis. NaN where it is undefined."""
         starts = range(0, self.weights.shape[1], _COLUMNS_AT_ONCE)
+        blocks = (self.weights[:, start : start + _COLUMNS_AT_ONCE].astype(float) for start in starts)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.concatenate([metric(self.weights[:, s : s + _COLUMNS_AT_ONCE].astype(float)) for s in starts], -1)
+            return np.concatenate([metric(block) for block in blocks], -1)
 
     def sums(self, bins: np.ndarray, size: int, values: np.ndarray | None = None) -> np.ndarray:
         """`[size, columns]`: the weighted count, or sum of `values`, of the rows in each bin."""
@@ -57,6 +70,7 @@ class Resamples:
 def tally(
     bins: np.ndarray, units: np.ndarray, shape: tuple[int, int], values: np.ndarray | None = None
 ) -> sparse.csr_array:
+    """`[bins, patients]`: the count, or sum of `values`, of each patient's rows in each bin."""
     data = np.ones(len(bins)) if values is None else values.astype(float)
     return sparse.csr_array((data, (bins.astype(int), units)), shape=shape)
 
@@ -65,44 +79,6 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, np.nan), where=bottom != 0)
 
 
-@dataclass(frozen=True)
-class Estimate:
-    values: np.ndarray  # under each column of weights
-    patients: int  # on the scarcer side, which sets how far the interval is widened
-    why_undefined: str = ""
-
-    @property
-    def value(self) -> float:
-        return float(self.values[0])
-
-    @property
-    def _drawn(self) -> np.ndarray:
-        drawn = self.values[1:]
-        return drawn[~np.isnan(drawn)] if self.patients > 1 and not np.isnan(self.value) else drawn[:0]
-
-    @property
-    def _widening(self) -> float:
-        return float(np.sqrt(self.patients / (self.patients - 1)))
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """The 95% expanded percentile interval: plain percentiles are too narrow with few patients."""
-        if not len(self._drawn):
-            return np.nan, np.nan
-        tail = special.ndtr(self._widening * special.stdtrit(self.patients - 1, 0.025))
-        low, high = np.quantile(self._drawn, [tail, 1 - tail])
-        return float(low), float(high)
-
-    @property
-    def p_value(self) -> float:
-        """Two-sided, against zero: the level at which that interval would just reach it."""
-        if not len(drawn := self._drawn):
-            return np.nan
-        tail = min(0.5, (min((drawn <= 0).sum(), (drawn >= 0).sum()) + 1) / (len(drawn) + 1))
-        return float(2 * special.stdtr(self.patients - 1, special.ndtri(tail) / self._widening))
-
-    def __sub__(self, other: "Estimate") -> "Estimate":
-        """Paired, since both were measured under the same weights."""
-        return Estimate(
-            self.values - other.values, min(self.patients, other.patients), self.why_undefined or other.why_undefined
-        )
+def mean_of_defined(values: np.ndarray) -> np.ndarray:
+    """Along the first axis, without the NaNs."""
+    return ratio(np.nansum(values, 0), (~np.isnan(values)).sum(0))

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_ABOVE_ALL = 1e-6  # over the highest score, for a threshold that calls nothing positive
+_ROUNDING = 1e-9
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -40,18 +43,22 @@ class Rule:
             return self.value
         levels, level = np.unique(-scores, return_inverse=True)
         levels = -levels
-        cuts = np.concatenate([[levels[0] + 1e-6], (levels[:-1] + levels[1:]) / 2, [levels[-1]]])
-        hits, alarms = (np.append(0, np.bincount(level, side).cumsum()) for side in (truth, ~truth))
-        positives, negatives = hits[-1] + missed, alarms[-1]
+        # Between neighbouring floats the midpoint rounds to one of them, and it must not be the lower.
+        between = np.maximum((levels[:-1] + levels[1:]) / 2, np.nextafter(levels[1:], np.inf))
+        cuts = np.concatenate([[levels[0] + _ABOVE_ALL], between, [levels[-1]]])
+        hits = np.append(0, np.bincount(level, truth).cumsum())
+        alarms = np.append(0, np.bincount(level, ~truth).cumsum())
+        positives = hits[-1] + missed
+        negatives = alarms[-1]
         if self.kind == "f1":
             merit = 2 * hits / (hits + alarms + positives)
         elif self.kind == "youden":
             merit = hits * negatives - alarms * positives
         elif self.kind == "sensitivity":
-            merit = np.where(hits >= self.value * positives - 1e-9, hits - alarms * (positives + 1), -np.inf)
+            enough = hits >= self.value * positives - _ROUNDING
+            merit = np.where(enough, hits - alarms * (positives + 1), -np.inf)  # fewest alarms, then most hits
         else:
-            merit = np.where(
-                negatives - alarms >= self.value * negatives - 1e-9, hits * (negatives + 1) - alarms, -np.inf
-            )
+            enough = negatives - alarms >= self.value * negatives - _ROUNDING
+            merit = np.where(enough, hits * (negatives + 1) - alarms, -np.inf)  # most hits, then fewest alarms
         best = np.flatnonzero(merit == merit.max())
         return float(cuts[best[len(best) // 2]])

@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 
 from data_tools.tables import write_table
+from data_tools.task import Task, column
 
+Columns = dict[str, np.ndarray]
+LEVELS = ["image", "patient"]
 MODELS = ["detector", "classifier", "fused"]
 SCORE_COLUMN = re.compile(rf"({'|'.join(MODELS)})_score(:.+)?", re.DOTALL)
 
@@ -26,7 +29,7 @@ class Predictions:
         images = pd.concat([part.images for part in parts], ignore_index=True)
         return cls(images, pd.concat(boxes, ignore_index=True) if boxes else None)
 
-    def scores(self) -> dict[str, np.ndarray]:
+    def scores(self) -> Columns:
         return {name: self.images[name].to_numpy(float) for name in self.images if SCORE_COLUMN.fullmatch(name)}
 
     @property
@@ -40,7 +43,11 @@ class Predictions:
             write_table(folder / "boxes.csv", self.boxes)
 
 
-def pool_by_patient(scores: Mapping[str, np.ndarray], patient: np.ndarray) -> dict[str, np.ndarray]:
-    """A patient's score is the highest of their images'. Patients are numbered from 0."""
-    pooled = pd.DataFrame(dict(scores)).groupby(patient).max()
-    return {name: pooled[name].to_numpy() for name in scores}
+def pool_by_patient(scores: Mapping[str, np.ndarray], patient: np.ndarray, task: Task | None = None) -> Columns:
+    """A patient's score is the highest of their images'; for the `task`'s class of health, the lowest.
+
+    Patients are numbered from 0.
+    """
+    of_health = {column(model, "score", task.negative) for model in MODELS} if task and task.negative else set()
+    by_patient = pd.DataFrame(dict(scores)).groupby(patient)
+    return {name: by_patient[name].agg("min" if name in of_health else "max").to_numpy() for name in scores}

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY, blobs
+from helpers import TINY, blobs, noise, save, write
 
 import detect
 from data_tools.errors import UserError
@@ -133,3 +133,38 @@ def test_cross_validation_keeps_test_outside_and_predicts_with_all_folds(study, 
     assert result.decision("fused").score == pytest.approx(first["fused_score"], abs=1e-4)
     with pytest.raises(UserError, match="--folds 40 needs at least"):
         detect.train(study / "data", tmp_path / "many", folds=40)
+
+
+@pytest.fixture
+def numbered(tmp_path):
+    """A dataset from one COCO file a split, each numbering its images from 0, and perfect results for it."""
+    results = {}
+    for part, split in enumerate(["train", "val", "test"]):
+        images = [{"id": number, "file_name": f"{split}{number}.png"} for number in range(6)]
+        for image in images:
+            save(tmp_path / "images" / split / image["file_name"], noise(10 * part + image["id"]))
+        results[split] = [
+            {"image_id": number, "category_id": 1, "bbox": [10 * part, 2, 8, 8], "score": 0.9}
+            for number in range(6 if split == "val" else 3)  # validation has no negative image
+        ]
+        content = {"images": images, "annotations": results[split], "categories": [{"id": 1, "name": "spot"}]}
+        write(tmp_path / f"images/{split}/labels.json", json.dumps(content))
+    labels = [tmp_path / f"images/{split}/labels.json" for split in results]
+    return detect.prepare(tmp_path / "images", tmp_path / "data", labels=labels, group="image"), results
+
+
+def test_coco_results_numbered_by_split_are_read_by_split_or_refused(numbered, tmp_path):
+    dataset, results = numbered
+    both = write(tmp_path / "both.json", json.dumps(results["val"] + results["test"]))
+    with pytest.raises(UserError, match=r"val\.json and test\.json"):
+        detect.compare(out=tmp_path / "out", dataset=dataset.path, predictions={"x": both})
+
+    inverted = {"image_id": 0.0, "category_id": 1, "bbox": [28, 10, -8, -8], "score": 0.9}
+    write(tmp_path / "theirs/val.json", json.dumps(results["val"]))
+    write(tmp_path / "theirs/test.json", json.dumps([*results["test"], inverted]))
+    found = detect.compare(out=tmp_path / "out", dataset=dataset.path, predictions={"x": tmp_path / "theirs"}, set=FEW)
+    values = by_name(found.metrics)["x/detector"]
+    assert [values["box", "recall"], values["box", "precision"], values["image", "accuracy"]] == [1, 0.75, 1]
+    page = " ".join((tmp_path / "out/report.html").read_text().split())
+    assert "split by image, not by patient" in page
+    assert "validation has no negative image" in page

@@ -1,62 +1,94 @@
-"""Thresholds, calibration, intervals and the verdict."""
+"""Intervals and the verdict."""
 
 import runpy
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import ROOT
+from scipy import stats
 
-from detect.evaluation.operating import Point
-from detect.evaluation.resampling import Estimate
-from detect.evaluation.rules import Rule
-from detect.evaluation.verdict import pool_seeds, verdict
+from data_tools.status import is_negative
+from detect.evaluation.classification import binary_metrics
+from detect.evaluation.intervals import Estimate, OverSeeds, Scale
+from detect.evaluation.resampling import Resamples
+from detect.evaluation.verdict import verdict
 
-
-@pytest.mark.parametrize(
-    ("rule", "threshold"),
-    [
-        ("youden", 0.55),
-        ("f1", 0.55),
-        ("sensitivity:1", 0.15),
-        ("sensitivity:0.5", 0.75),
-        ("specificity:1", 0.75),
-        ("specificity:0.8", 0.55),
-        ("0.3", 0.3),
-    ],
-)
-def test_threshold_rules(rule, threshold):
-    scores, truth = np.arange(9, 0, -1) / 10, np.array([1, 1, 0, 1, 0, 0, 0, 1, 0], bool)
-    assert Rule.parse(rule).pick(scores, truth) == pytest.approx(threshold)
+COVERAGE = runpy.run_path(ROOT / "benchmarks/coverage.py")
 
 
-def test_calibration_undoes_rebalancing():
-    random = np.random.default_rng(0)
-    logits = random.normal(-3, 2, 20_000)
-    truth = random.random(20_000) < 1 / (1 + np.exp(-logits))
-    point = Point.fit(1 / (1 + np.exp(-logits - 2)), truth.astype(float), Rule("youden"))
-    assert (point.slope, point.intercept) == pytest.approx((1, -2), abs=0.1)
+def metrics_of(scores, slices=1):
+    """The first half is positive, and 0.5 is the threshold."""
+    rows = np.arange(len(scores))
+    resamples = Resamples.draw(pd.Series(rows // slices), 300)
+    return binary_metrics((rows < len(rows) / 2) * 1.0, scores, scores.clip(0, 1), scores > 0.5, resamples)
 
 
-def test_calibration_stays_finite_when_separated_and_never_reverses_a_ranking():
-    scores, truth = np.array([0.1, 0.2, 0.8, 0.9]), np.array([0.0, 0, 1, 1])
-    assert np.abs(Point.fit(scores, truth, Rule("youden")).logits(scores)).max() < 2
-    assert Point.fit(scores, 1 - truth, Rule("youden")).slope > 0
+def noisy(seed, count=60, separation=1.0):
+    return np.random.default_rng(seed).normal(0, 0.5, count) + separation * (np.arange(count) < count / 2)
 
 
-def test_intervals_cover_and_the_paired_test_holds_its_level():
-    rates = runpy.run_path(ROOT / "benchmarks/coverage.py")["simulate"](patients=40, trials=300, resamples=300)
-    assert 0.92 <= rates["coverage, patients"] <= 0.98
-    assert rates["false alarms, patients"] <= 0.08
-    assert rates["coverage, slices"] < 0.85
+@pytest.mark.parametrize("design", COVERAGE["DESIGNS"])
+@pytest.mark.parametrize("value", [0.7, 0.95])
+def test_intervals_cover_with_ten_patients_a_side(design, value):
+    found = COVERAGE["simulate"](COVERAGE["DESIGNS"][design], 10, 10, value, trials=300)
+    assert found["coverage"].min() >= 0.92
+
+
+@pytest.mark.parametrize("hits", [0, 13, 19, 20])
+def test_with_one_image_a_patient_a_proportion_has_the_exact_interval(hits):
+    found = metrics_of((np.arange(40) < hits) * 1.0)["sensitivity"]
+    assert found.interval == pytest.approx(tuple(stats.binomtest(hits, 20).proportion_ci()))
+
+
+def test_at_hundreds_of_patients_auroc_is_near_delongs():
+    first = noisy(0, 600, 0.7)
+    second = (first + noisy(1, 600, 0.3)) / 2
+    wins = [scores[:300, None] > scores[300:] for scores in (first, second)]
+    one, other = (metrics_of(scores)["auroc"] for scores in (first, second))
+    for found, table in [(one, wins[0]), (one - other, wins[0] * 1.0 - wins[1])]:
+        error = np.sqrt((table.mean(0).var(ddof=1) + table.mean(1).var(ddof=1)) / 300)
+        assert np.ptp(found.interval) == pytest.approx(2 * 1.96 * error, rel=0.15)
+
+
+@pytest.mark.parametrize("slices", [1, 5])
+def test_a_perfect_score_has_width_and_stays_in_range(slices):
+    found = metrics_of(np.repeat([1.0, 0], 15 * slices), slices)
+    for name, estimate in found.items():
+        if estimate.scale is not Scale.COUNT:
+            low, high = estimate.interval
+            assert 0 <= low <= estimate.value <= high <= 1, name
+            assert high - low > 0.05, name
+    assert found["sensitivity"].interval[0] == pytest.approx(0.025 ** (1 / 15))
+    gap = found["auroc"] - found["auroc"]
+    assert gap.interval[0] < -0.1 and gap.interval[1] > 0.1
+    assert gap.p_value == 1
+    assert "cannot tell them apart" in verdict(gap, cohort(15, 15))
+
+
+def test_no_false_box_has_the_poisson_bound():
+    assert Estimate(np.zeros(50), 10, scale=Scale.RATE).interval == pytest.approx((0, -np.log(0.025) / 10))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_p_value_is_the_level_at_which_the_interval_reaches_zero(seed):
+    gap = metrics_of(noisy(seed))["auroc"] - metrics_of(noisy(seed + 9, separation=0.5))["auroc"]
+    low, high = gap.interval
+    assert (gap.p_value < 0.05) == (low > 0 or high < 0)
+    assert np.abs(gap.bounds(gap.p_value)).min() == pytest.approx(0, abs=1e-5)
 
 
 def estimate(value, spread=0.01):
-    return Estimate(np.append(value, np.random.default_rng(0).normal(value, spread, 1000)), 30)
+    return Estimate(np.append(value, np.random.default_rng(0).normal(value, spread, 1000)), 100)
+
+
+def gap(value):
+    return estimate(0.7 + value) - estimate(0.7)
 
 
 def cohort(ill, well):
-    return SimpleNamespace(patients_with=lambda *states: well if states == ("negative",) else ill)
+    return SimpleNamespace(patients_with=lambda kind: well if kind is is_negative else ill)
 
 
 @pytest.mark.parametrize(
@@ -64,16 +96,18 @@ def cohort(ill, well):
     [
         (0.05, (10, 10), "these two trained models, the detector classifies images better"),
         (-0.05, (10, 10), "the direct classifier classifies images better"),
-        (0.01, (10, 10), "no clear difference"),
+        (0.005, (10, 10), "no clear difference"),
         (0.05, (9, 50), "too few patients"),
         (0.05, (50, 9), "too few patients"),
     ],
 )
 def test_the_verdict(value, patients, words):
-    assert words in verdict(estimate(value), cohort(*patients))
+    assert words in verdict(gap(value), cohort(*patients))
 
 
-def test_seeds_that_disagree_give_no_clear_difference():
-    pooled = pool_seeds([estimate(0.09), estimate(0.08), estimate(-0.02)])
+def test_seeds_that_disagree_give_no_clear_difference_and_stay_in_range():
+    pooled = OverSeeds.of([gap(0.09), gap(0.08), gap(-0.02)])
     assert pooled.value == pytest.approx(0.05)
     assert verdict(pooled, cohort(20, 20), seeds=3).startswith("Over runs of 3 seeds, there is no clear difference")
+    low, high = OverSeeds.of([estimate(0.85), estimate(0.95)]).interval
+    assert (low, high) == (pytest.approx(0.9 - 12.706 * 0.05, abs=0.01), 1)

@@ -71,7 +71,7 @@ def test_multi_class_metrics_equal_scikit_learns(seed):
     assert {name: found[name].value for name in expected} == pytest.approx(expected)
 
 
-def coco_values(count, true, found):
+def coco_values(count, true, found, crowds=()):
     def annotations(rows):
         return [
             {
@@ -93,6 +93,7 @@ def coco_values(count, true, found):
         "categories": [{"id": 0}, {"id": 1}],
         "annotations": annotations(true),
     }
+    truth.dataset["annotations"] += [crowd | {"id": 1000 + crowd["id"], "iscrowd": 1} for crowd in annotations(crowds)]
     truth.createIndex()
     job = COCOeval(truth, truth.loadRes(copy.deepcopy(annotations(found))), "bbox")
     job.evaluate()
@@ -101,12 +102,13 @@ def coco_values(count, true, found):
     return job.stats[:2]
 
 
-def matched(count, true, found, status="boxed", loose=0.25):
+def matched(count, true, found, status="boxed", loose=0.25, ignored=(), crowd=1):
     images = pd.DataFrame({"image_id": [str(n) for n in range(count)], "status": status})
     true, found = (
         pd.DataFrame(rows, columns=COLUMNS).astype({"image_id": str, "score": float}) for rows in (true, found)
     )
-    return BoxMatches(images, true, found, ["a", "b"], loose)
+    ignored = pd.DataFrame(ignored, columns=COLUMNS).astype({"image_id": str}).assign(crowd=crowd)
+    return BoxMatches(images, true, found, ["a", "b"], loose, ignored=ignored)
 
 
 @given(SEEDS)
@@ -128,6 +130,10 @@ def test_ap_equals_pycocotools_with_ties_empty_images_and_repeated_patients(seed
     found += [box(true[0][0], true[0]) for _ in range(120 * (seed % 5 == 0))]
     values = matched(8, true, found).average_precisions(Resamples.none(8))
     assert [values["ap"][0], values["ap50"][0]] == pytest.approx(coco_values(8, true, found), abs=1e-9)
+
+    crowds = [(image, kind, 0, 0, 50, 70, 1) for image in range(8) for kind in "ab" if random.random() < 0.5]
+    values = matched(8, true, found, ignored=crowds).average_precisions(Resamples.none(8))
+    assert [values["ap"][0], values["ap50"][0]] == pytest.approx(coco_values(8, true, found, crowds), abs=1e-9)
 
     # A weight of two is the image counted twice. Without ties, as their order is arbitrary.
     found = [(*row[:6], random.random()) for row in found]
@@ -168,7 +174,7 @@ def test_froc_and_the_operating_point_on_a_case_worked_out_on_paper():
     froc = {name: values[0] for name, values in matches.froc(once).items()}
     assert list(froc.values())[1:] == [0.25, 0.25, 0.5, 0.75, 0.75, 0.75, 0.75]
     assert froc["froc"] == pytest.approx(4 / 7)
-    point = {name: values[0] for name, values in matches.at_threshold(once, 0.6).items()}
+    point = {name: found.value for name, found in matches.at_threshold(once, 0.6).items()}
     expected = {
         "precision": 0.4,
         "recall": 0.5,
@@ -178,5 +184,21 @@ def test_froc_and_the_operating_point_on_a_case_worked_out_on_paper():
         "recall_large": np.nan,
     }
     assert point == pytest.approx(expected, nan_ok=True)
-    assert matches.on_finding(once, 0.6) == [1]
-    assert matched(4, true, found[:5], loose=0.5).on_finding(Resamples.none(4), 0.6) == pytest.approx([2 / 3])
+    assert matches.on_finding(once, 0.6).value == 1
+    assert matched(4, true, found[:5], loose=0.5).on_finding(Resamples.none(4), 0.6).value == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize(("crowd", "precision"), [(1, 1), (0, 0.5)])
+def test_a_crowd_excuses_any_box_inside_it_and_a_difficult_object_only_its_own(crowd, precision):
+    true = [(0, "a", 0, 0, 10, 10, 1)]
+    region = (0, "a", 40, 40, 90, 90, 0.9)
+    found = [region, (0, "a", 45, 45, 50, 50, 0.8), (0, "a", 0, 0, 10, 10, 0.7)]
+    values = matched(1, true, found, ignored=[region], crowd=crowd).metrics(Resamples.none(1), 0.5)
+    assert [values[name].value for name in ("precision", "ap50", "recall")] == pytest.approx([precision, precision, 1])
+
+
+def test_an_inverted_box_is_false_and_a_class_that_the_model_lacks_is_left_out():
+    true = [(0, "a", 0, 0, 10, 10, 1), (0, "c", 20, 20, 30, 30, 1)]
+    found = [(0, "a", 10, 10, 0, 0, 0.9), (0, "a", 0, 0, 10, 10, 0.7)]
+    values = matched(1, true, found).metrics(Resamples.none(1), 0.5)
+    assert (values["precision"].value, values["recall"].value) == (0.5, 1)
