@@ -42,11 +42,15 @@ def _skipped_numbers(numbers: list[int]) -> int:
 
 
 def _missing_from_names(files: list[Entry]) -> int:
-    """Holes in the numbers of a patient's files, where most numbers are there."""
+    """Holes in the numbers of a patient's files, where these count from the start and most are there."""
     missing = 0
     for members in grouped(files, lambda entry: counted(entry.file)[0]).values():
         numbers = sorted({counted(entry.file)[1] or 0 for entry in members})
-        if len(numbers) >= _FEWEST_TO_BE_SLICES and (skipped := _skipped_numbers(numbers)) <= len(numbers):
+        if (
+            len(numbers) >= _FEWEST_TO_BE_SLICES
+            and numbers[0] <= 1
+            and (skipped := _skipped_numbers(numbers)) <= len(numbers)
+        ):
             missing += skipped
     return missing
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from data_tools.catalogue.files import list_files
 from data_tools.catalogue.masks import find_masks
 from data_tools.errors import UserError, some
+from data_tools.labels.clinical.documents import holds_regions
 from data_tools.labels.folders import FOLDERS
 from data_tools.labels.formats import FORMATS
 from data_tools.labels.formats.table import TABLE
@@ -120,7 +121,7 @@ def _read_folder(gathered: Gathered, folder: Path, inputs: Inputs, context: Cont
     files = list_files(folder)
     root = inputs.root.resolve()
     holds_images = root.is_relative_to(folder.resolve())
-    offered = [file for file in files if is_document(file)] if holds_images else files
+    offered = [file for file in files if is_document(file) or holds_regions(folder / file)] if holds_images else files
     reading = read_files(folder, _candidates(folder, offered, [inputs.splits, *inputs.labels], context), context)
     if not holds_images:
         pictures = [file.path for file in reading.unrecognised if EXTENSION.search(file.path.name)]

@@ -9,6 +9,7 @@ from typing import Any
 from data_tools.catalogue.files import list_files
 from data_tools.catalogue.masks import find_masks
 from data_tools.errors import UserError
+from data_tools.labels.clinical.documents import holds_regions
 from data_tools.labels.folders import are_plainly_classes, class_folders
 from data_tools.labels.formats import FORMATS
 from data_tools.labels.formats.ultralytics import PROJECT_SUFFIXES
@@ -43,8 +44,9 @@ class Inputs:
         named = _named_labels(root, labels, settings)
         inner = settings.subfolder if settings.subfolder and (root / settings.subfolder).is_dir() else ""
         listed = [f"{inner}/{file}".lstrip("/") for file in list_files(root / inner, skip=[out, *named])]
-        documents = [file for file in listed if is_document(file)]
-        files = [file for file in listed if not is_document(file)]
+        documents = [file for file in listed if is_document(file) or not named and holds_regions(root / file)]
+        apart = set(documents)
+        files = [file for file in listed if file not in apart]
         masks = find_masks(root, files)
         files = [file for file in files if file not in masks]
         found = [] if named or masks else _beside(root, files, documents)

@@ -13,6 +13,7 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from data_tools.errors import UserError
 from data_tools.files import check_size, read_json, read_text
+from data_tools.labels.clinical.documents import DICOM, REPORT, SEGMENTATION, STRUCTURE_SET, is_of_class
 from data_tools.labels.matching import Matcher
 from data_tools.labels.source import Row
 from data_tools.labels.tabular.columns import header_keys
@@ -55,7 +56,7 @@ class LabelFile:
 
     @cached_property
     def suffix(self) -> str:
-        return self.path.suffix.lower()
+        return DICOM if is_of_class(self.path, SEGMENTATION, STRUCTURE_SET, REPORT) else self.path.suffix.lower()
 
     @cached_property
     def text(self) -> str:

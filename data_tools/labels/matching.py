@@ -15,6 +15,7 @@ from data_tools.pixels.read import EXTENSION
 
 # Folders that say what kind of file they hold, and so differ between an image and its label.
 _KINDS = {"", ".", "images", "labels", "annotations", "masks", "jpegimages", "imagestr", "labelstr"}
+PRELABEL_PICTURES = "images/default/"  # where pre-labels have IMAGE_ID.png: CVAT's layout for a task without a subset
 _DEEPEST = 12  # parts of a path that are compared, since each depth needs an index
 _WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0)?")
 _NUMBERED = re.compile(r"(.*?)[\W_]*(\d+)")
@@ -100,6 +101,8 @@ class Matcher:
     def _candidates(self, name: str) -> list[int]:
         if name in self._exact:
             return [self._exact[name]]
+        if (original := name.removeprefix(PRELABEL_PICTURES).removesuffix(".png")) in self._exact:
+            return [self._exact[original]]
         numbers = next(filter(None, self._readings(_parts(name)[-_DEEPEST:])), [])
         if not numbers and name.endswith(".png") and EXTENSION.search(name.removesuffix(".png")):
             return self._candidates(name.removesuffix(".png"))  # a.dcm.png is a picture of a.dcm, made for a tool

@@ -17,10 +17,21 @@ from data_tools.labels.label_file import Context, Format, LabelFile
 from data_tools.labels.source import Row, Source, make_rows
 from data_tools.labels.splits import SPLIT_WORDS
 from data_tools.labels.tabular.columns import header_keys
+from data_tools.pixels.frame import Unreadable
 from data_tools.pixels.read import EXTENSION
 from data_tools.tables import OLD_WORKBOOKS, missing_header
 
-_MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError, OSError, csv.Error)
+_MALFORMED = (
+    Unreadable,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ValueError,
+    OverflowError,
+    RecursionError,
+    OSError,
+    csv.Error,
+)
 _SUFFIXES = {suffix for kind in FORMATS for suffix in kind.suffixes}
 
 

@@ -12,13 +12,13 @@ from scipy.ndimage import affine_transform
 from data_tools.pixels.frame import Frame, Unreadable
 from data_tools.pixels.volume import Volume, open_volume
 
-_MOST_OUTSIDE = 0.1  # of the foreground; more is no rim of a finding but a mask of another place
+MOST_OUTSIDE = 0.1  # of the foreground; more is no rim of a finding but a mask of another place
 _SAME_VOXEL = 0.5
 
 
 def read_aligned(path: Path, image: Path) -> Iterator[Frame]:
     mask = open_volume(path)
-    grid = replace(open_volume(image), slope=mask.slope, intercept=mask.intercept)
+    grid = replace(open_volume(image), slope=mask.slope, intercept=mask.intercept, segments=mask.segments)
     voxels = mask.stored()
     to_grid = np.linalg.inv(grid.affine) @ mask.affine
     same_voxels = mask.shape == grid.shape and np.allclose(to_grid, np.eye(4), atol=1e-3)
@@ -49,7 +49,7 @@ def _resampled(layer: np.ndarray, to_grid: np.ndarray, shape: tuple[int, ...], i
     foreground = np.argwhere(layer)
     landed = nib.affines.apply_affine(to_grid, foreground).round().astype(int)
     inside = ((landed >= 0) & (landed < shape)).all(1)
-    if len(inside) and (outside := 1 - inside.mean()) > _MOST_OUTSIDE:
+    if len(inside) and (outside := 1 - inside.mean()) > MOST_OUTSIDE:
         raise Unreadable(
             f"by their affines, {outside:.0%} of its foreground lies outside {image.name}. "
             "Save the mask with its image's affine"

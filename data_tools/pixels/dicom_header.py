@@ -46,6 +46,10 @@ def storage_class(data: pydicom.Dataset) -> pydicom.uid.UID:
     return pydicom.uid.UID(data.get("SOPClassUID") or data.file_meta.get("MediaStorageSOPClassUID") or "")
 
 
+def instance_uid(data: pydicom.Dataset) -> str:
+    return str(data.get("SOPInstanceUID") or data.file_meta.get("MediaStorageSOPInstanceUID") or "")
+
+
 def is_ct(data: pydicom.Dataset) -> bool:
     if (modality := _text(data, "Modality").upper()) not in ("", "OT", "SC"):
         return modality == "CT"

@@ -1,7 +1,7 @@
 """One decoded 2D image, with what is needed to map and order it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -34,6 +34,7 @@ class Frame:
     display: Callable[[np.ndarray], np.ndarray] | None = None  # the file's own mapping to [0, 1]
     lossy: bool = False  # stored as JPEG, so that flat areas have ripples
     also_deep: bool = False  # datasets and runs of format 1 list such a file's units as "deep"
+    segments: Mapping[tuple[int, int], str] = field(default_factory=dict)  # a mask's names, by channel and value
     first_file: "Frame | None" = None  # where the channels come from several files, for a model of just one
 
     @property

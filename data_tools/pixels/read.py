@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from data_tools.errors import UserError
 from data_tools.pixels.frame import Frame, NotAnImage, Unreadable, Unrecognised, check_limits, plain_frame
 from data_tools.pixels.header import Header
 from data_tools.pixels.parts import MAY_HAVE_PARTS, VOXEL_FILES, channel_files, other_parts
@@ -76,7 +77,7 @@ def decoding() -> Iterator[None]:
     """Decoders raise nearly every kind of exception on damaged files."""
     try:
         yield
-    except (NotAnImage, Unreadable, MemoryError):
+    except (NotAnImage, Unreadable, UserError, MemoryError):
         raise
     except Exception as error:
         raise Unreadable(" ".join(str(error).split()) or type(error).__name__) from error
@@ -124,11 +125,8 @@ def damaged_header(path: Path) -> Header:
     return Header()
 
 
-def read_frames(path: Path, grid_of: Path | None = None) -> Iterator[Frame]:
+def read_frames(path: Path) -> Iterator[Frame]:
     """Raises NotAnImage or Unreadable."""
-    if grid_of is not None:
-        yield from read_mask(path, grid_of)
-        return
     with decoding():
         first, *others = (_reader(kind_of(part)).frames(part, False) for part in (path, *channel_files(path)))
         yield from map(_joined, zip(first, *others, strict=True)) if others else first

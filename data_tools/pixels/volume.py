@@ -1,8 +1,9 @@
 """NIfTI, Analyze, NRRD and MetaImage volumes, as slices in the radiological view whatever their axes on disk."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ _AIR = -900  # HU; air is below this
 _LOWEST_CT = -4000  # HU; anything lower is padding
 _BELOW_AIR = -1200  # HU; a scan has next to nothing between this and its padding
 _STRAY_SHARE = 0.02
-_LPS_TO_RAS = np.diag([-1, -1, 1, 1])
+LPS_TO_RAS = np.diag([-1, -1, 1, 1])
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Volume:
     stored: Callable[[], np.ndarray]  # decodes `[*shape, channels]`
     slope: float = 1
     intercept: float = 0
+    segments: dict[tuple[int, int], str] = field(default_factory=dict)  # see Frame
 
     @property
     def _orientation(self) -> np.ndarray:
@@ -60,7 +62,7 @@ class Volume:
             pixels = np.ascontiguousarray(plane, plane.dtype.newbyteorder("="))
             if (self.slope, self.intercept) != (1, 0):
                 pixels = pixels.astype(np.float32) * self.slope + self.intercept
-            yield replace(plain_frame(pixels), header=header)
+            yield replace(plain_frame(pixels), header=header, segments=self.segments)
 
 
 def open_volume(path: Path) -> Volume:
@@ -105,7 +107,18 @@ def _open_itk(path: Path) -> Volume:
         voxels = voxels.reshape(-1, *shape[::-1], reader.GetNumberOfComponents())
         return voxels.transpose(3, 2, 1, 0, 4).reshape(*shape, -1)
 
-    return Volume(shape, _LPS_TO_RAS @ affine, stored)
+    return Volume(shape, LPS_TO_RAS @ affine, stored, segments=_segments(reader))
+
+
+def _segments(reader: Any) -> dict[tuple[int, int], str]:
+    """As 3D Slicer lists them in a .seg.nrrd. Before it shared layers, each segment had one, with the value 1."""
+    fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+    names = {}
+    for key, name in fields.items():
+        if found := re.fullmatch(r"(Segment(\d+))_Name", key):
+            layer = int(fields.get(f"{found[1]}_Layer") or found[2])
+            names[layer, int(fields.get(f"{found[1]}_LabelValue", 1))] = name
+    return names
 
 
 def volume_headers(path: Path) -> list[Header]:

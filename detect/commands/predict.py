@@ -13,7 +13,6 @@ from data_tools.errors import UserError, some
 from data_tools.pixels.read import FORMATS
 from data_tools.results import Kind, output_folder, own_files
 from detect.config import ModelName, Precision, make_config
-from detect.extras import require_extra
 from detect.inference.predictor import Predictor, load
 from detect.outputs.pictures import PICTURE_FILES, Pictures
 from detect.outputs.prelabels import PRELABEL_FILES, rank_for_labelling, write_pictures, write_prelabels
@@ -65,8 +64,6 @@ def predict(
     paths = [inputs] if isinstance(inputs, str | Path) else inputs
     files = Files.under(paths, without=[out / name for name in own_files(out, _PREDICTIONS)])
     predictor = load(run, threshold=threshold, only=only, precision=precision)
-    if dicom_sr:
-        require_extra("dicom", "highdicom")
     if (dicom_sr or prelabels) and "detector" not in predictor.models:
         raise UserError(f"{'--dicom-sr' if dicom_sr else '--prelabels'} writes boxes, and needs a run's detector.")
     true_boxes = TrueBoxes(Dataset.load(truth)) if truth else None

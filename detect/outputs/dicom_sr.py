@@ -14,7 +14,7 @@ from pydicom.sr.codedict import codes
 
 from data_tools.catalogue.entry import Entry
 from data_tools.console import say
-from data_tools.pixels.dicom_header import storage_class
+from data_tools.pixels.dicom_header import instance_uid, storage_class
 
 # Attributes that a report copies from its source, and that anonymisers often remove.
 _MAY_BE_EMPTY = "PatientID PatientName PatientBirthDate PatientSex StudyDate StudyTime StudyID AccessionNumber"
@@ -46,7 +46,7 @@ def _source(path: Path) -> pydicom.Dataset | None:
     """The header with all that a report needs of it, if it can be referred to."""
     header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
     header.SOPClassUID = storage_class(header)
-    header.SOPInstanceUID = header.get("SOPInstanceUID") or header.file_meta.get("MediaStorageSOPInstanceUID")
+    header.SOPInstanceUID = instance_uid(header)
     for name in _MAY_BE_EMPTY.split():
         header.setdefault(name, "")
     return header if header.SOPClassUID and header.SOPInstanceUID else None

@@ -13,6 +13,7 @@ from scipy.special import entr
 
 from data_tools.catalogue.entry import Entry, grouped
 from data_tools.files import write_json, write_text
+from data_tools.labels.matching import PRELABEL_PICTURES
 from data_tools.pixels.drawing import Box, boxes_of
 from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.pixels.read import read_frames
@@ -20,9 +21,8 @@ from data_tools.tables import write_table
 from data_tools.task import column
 from detect.inference.result import FAILED
 
-_PICTURES = "images/default"  # CVAT's layout, for a task without a subset
 _ANNOTATIONS = "annotations/instances_default.json"
-PRELABEL_FILES = (f"{_PICTURES}/**/*.png", _ANNOTATIONS, "tasks.json", "config.xml", "ranking.csv")
+PRELABEL_FILES = (f"{PRELABEL_PICTURES}**/*.png", _ANNOTATIONS, "tasks.json", "config.xml", "ranking.csv")
 
 
 def rank_for_labelling(images: pd.DataFrame) -> pd.DataFrame:
@@ -60,7 +60,7 @@ def write_pictures(folder: Path, root: Path, images: Sequence[Entry], preprocess
         wanted = {entry.header.index: entry for entry in entries}
         for frame in read_frames(root / file):
             if entry := wanted.get(frame.index):
-                path = folder / _PICTURES / _picture_name(entry.image_id)
+                path = folder / PRELABEL_PICTURES / _picture_name(entry.image_id)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 Image.fromarray(preprocessing.shown(frame)).save(path, compress_level=1)
 
@@ -124,7 +124,7 @@ def _task(image: dict[str, Any], boxes: list[Box]) -> dict[str, Any]:
         }
         for number, box in enumerate(boxes, 1)
     ]
-    address = quote(f"{_PICTURES}/{_picture_name(image['image_id'])}")
+    address = quote(f"{PRELABEL_PICTURES}{_picture_name(image['image_id'])}")
     return {
         "data": {"image": f"/data/local-files/?d={address}", "image_id": image["image_id"]},
         "predictions": [{"model_version": "detect", "score": image["detector_score"], "result": regions}],

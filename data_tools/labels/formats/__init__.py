@@ -2,9 +2,12 @@
 
 from data_tools.labels.formats.coco import COCO
 from data_tools.labels.formats.cvat import CVAT
+from data_tools.labels.formats.dicom_seg import DICOM_SEG
+from data_tools.labels.formats.dicom_sr import DICOM_SR
 from data_tools.labels.formats.headerless import HEADERLESS
 from data_tools.labels.formats.label_studio import LABEL_STUDIO
 from data_tools.labels.formats.labelme import LABELME
+from data_tools.labels.formats.rtstruct import RTSTRUCT
 from data_tools.labels.formats.table import TABLE
 from data_tools.labels.formats.ultralytics import ULTRALYTICS
 from data_tools.labels.formats.via import VIA
@@ -20,6 +23,9 @@ FORMATS = [
     ULTRALYTICS,
     LABEL_STUDIO,
     VIA,
+    DICOM_SEG,
+    RTSTRUCT,
+    DICOM_SR,
     HEADERLESS,
     TABLE,  # last, since other formats are tables too
 ]

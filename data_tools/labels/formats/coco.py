@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from data_tools.errors import UserError
+from data_tools.labels.formats.label_studio import file_name
 from data_tools.labels.label_file import Format, LabelFile
 from data_tools.labels.shapes import around_outline, around_rectangle
 from data_tools.labels.source import EXTRA, Row, State, stated_size, to_floats
@@ -52,11 +53,16 @@ def _images(file: LabelFile) -> dict[str, Row]:
             raise UserError(f"{where}: two images have this id.")
         images[key] = {
             "where": where,
-            "name": file.locate(str(image["file_name"])),
+            "name": _name(file, str(image["file_name"])),
             EXTRA + "coco_id": key,
             **stated_size(image.get("width"), image.get("height"), where),
         }
     return images
+
+
+def _name(file: LabelFile, written: str) -> str:
+    name = file.locate(written)
+    return name if file.context.matcher.knows(name) else file_name(file, name)
 
 
 def _box(annotation: Any, where: str) -> Row:

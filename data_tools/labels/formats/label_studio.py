@@ -23,7 +23,9 @@ _PERCENT = 100
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 _FLAT_KEYS = {"annotator", "annotation_id"}  # every flat export has these
 _CHOICES = re.compile(r"(choice|label|class|classe|categor(y|ie)|diagnosi|finding)s?|classification", re.IGNORECASE)
-_UPLOAD = re.compile(r"^.*/upload/(?:\d+/)?(?:[0-9a-f]{8}-)?")  # an uploaded file's name gets a random prefix
+_UPLOAD = re.compile(
+    r"^.*/upload/(?:\d+/)?(?:[0-9a-f]{8}-)?|^.*images/(?:\d+/)?[0-9a-f]{8}-(?![0-9a-f]{4}-)"
+)  # an uploaded file's name gets a random prefix
 
 
 def _tasks(file: LabelFile) -> list[Any]:
@@ -106,12 +108,7 @@ def _image(file: LabelFile, data: dict[str, Any], where: str) -> Row:
     key = _address(data)
     if not key:
         raise UserError(f"{where}: its data names no image.")
-    name = data[key]
-    if name.startswith("/data/") or "://" in name:
-        address = urlsplit(name)
-        name = parse_qs(address.query).get("d", [unquote(address.path)])[0]
-    if _UPLOAD.match(name):
-        name = _before_upload(file, _UPLOAD.sub("", name))
+    name = file_name(file, data[key])
     own = str(data.get("image_id") or "")
     if own and not own.isdecimal() and file.context.matcher.knows(own.partition("#")[0]):
         name = own  # the tool was shown a picture that was made of this image
@@ -119,6 +116,16 @@ def _image(file: LabelFile, data: dict[str, Any], where: str) -> Row:
     others.pop(EXTRA + "image_id", None)
     patient = others.pop(EXTRA + "patient_id", "") or others.pop(EXTRA + "patient", "")
     return {"where": where, "name": name, "patient": patient, **others}
+
+
+def file_name(file: LabelFile, name: str) -> str:
+    """From an image's address in Label Studio, which its COCO export has too."""
+    if name.startswith("/data/") or "://" in name:
+        address = urlsplit(name)
+        name = parse_qs(address.query).get("d", [unquote(address.path)])[0]
+    if _UPLOAD.match(name):
+        name = _before_upload(file, _UPLOAD.sub("", name))
+    return name
 
 
 def _before_upload(file: LabelFile, name: str) -> str:

@@ -24,12 +24,13 @@ def name_classes(rows: pd.DataFrame, context: Context) -> pd.DataFrame:
     """`class` holds each region's value, and is given its name. Background regions become empty rows."""
     drawn = rows["state"] == State.BOX
     given = context.settings.class_names
-    names = _value_names(rows[drawn], given)
+    valued = drawn & ~rows["named"]  # the others have their names from their own file
+    names = _value_names(rows[valued], given) if valued.any() else {}
     classes = rows["class"].map(lambda value: names.get(value, value)).astype(str)
     if (classes == "").all():
         classes = rows["where"].map(_file_names(rows)).astype(str)
     final = classes.map(lambda name: given.get(name, name))  # as `settle_classes` will make it
-    background = drawn & final.map(_is_background)
+    background = drawn & final.map(is_background)
     context.notes.add("mask regions skipped", rows["where"][background].unique(), "their value means background")
     states = rows["state"].mask(background, State.EMPTY.value).mask(final == _UNLABELLED, State.UNCERTAIN.value)
     return rows.assign(**{"state": states, "class": classes.where(states == State.BOX, "")})
@@ -46,7 +47,7 @@ def _value_names(regions: pd.DataFrame, given: dict[str, str]) -> LabelMap:
         is_one_finding = values.isdisjoint(given) and (is_binary or _are_instances(regions))
         return dict.fromkeys(values if is_one_finding else [SOFT], "")
 
-    findings = {name for value, name in names.items() if value != "0" and not _is_background(name)}
+    findings = {name for value, name in names.items() if value != "0" and not is_background(name)}
     if is_binary and len(findings) == 1:
         names = dict.fromkeys(values, findings.pop()) | names
     elif values != {_OUTLINE}:
@@ -61,7 +62,7 @@ def _value_names(regions: pd.DataFrame, given: dict[str, str]) -> LabelMap:
     return {value: name for value, name in names.items() if value not in given}
 
 
-def _is_background(name: str) -> bool:
+def is_background(name: str) -> bool:
     return simplify(name) in ("background", "void", "unlabeled", "unlabelled")
 
 

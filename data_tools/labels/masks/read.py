@@ -4,6 +4,9 @@ A frame with nothing in it is a negative, unless another label names a finding t
 `min_mask_area` get no box, but still make their image positive.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,11 +17,12 @@ from data_tools.console import track
 from data_tools.errors import UserError, some
 from data_tools.labels.label_file import Context
 from data_tools.labels.masks.classes import name_classes
-from data_tools.labels.masks.regions import SOFT, find_regions
+from data_tools.labels.masks.regions import SOFT, Region, find_regions
+from data_tools.labels.masks.specks import without_specks
 from data_tools.labels.source import Row, Source, State, corners, make_rows
 from data_tools.parallel import map_on_all_cores
-from data_tools.pixels.frame import NotAnImage, Unreadable
-from data_tools.pixels.read import read_mask
+from data_tools.pixels.frame import Frame, NotAnImage, Unreadable
+from data_tools.pixels.read import VOLUME_EXTENSION, read_mask
 
 MASKS = "masks"  # as the setting `label_format` spells it
 
@@ -29,8 +33,12 @@ def read_masks(folder: Path, masks: dict[Path, list[str]], context: Context) -> 
         twins = [path for path in masks if path.parent.name == "SegmentationObject"]
         context.notes.add("masks skipped", twins, "SegmentationClass has the same regions, with their classes")
         masks = {path: images for path, images in masks.items() if path.parent.name != "SegmentationObject"}
-    found = map_on_all_cores(partial(_read, context.root), list(masks.items()))
-    rows = make_rows([row for part in track(found, "Reading masks", len(masks)) for row in part])
+    on_series = _on_series(masks, context)
+    jobs = [(path, images) for path, images in masks.items() if path not in on_series]
+    found = track(map_on_all_cores(partial(_read, context.root), jobs), "Reading masks", len(jobs))
+    rows = make_rows(
+        [{"textured": False, "named": False} | row for part in [*found, *on_series.values()] for row in part]
+    )
     if (rows["state"] == State.BOX).any():
         _refuse_pictures(rows)
         rows = name_classes(rows, context)
@@ -40,36 +48,60 @@ def read_masks(folder: Path, masks: dict[Path, list[str]], context: Context) -> 
             "and not only in its transparency."
         )
     _refuse_filled(rows)
-    rows = _without_specks(rows, context)
-    return Source(folder, MASKS, rows.drop(columns=["area", "textured"]).reset_index(drop=True))
+    rows = without_specks(rows, context)
+    return Source(folder, MASKS, rows.drop(columns=["area", "textured", "named"]).reset_index(drop=True))
 
 
-def _without_specks(rows: pd.DataFrame, context: Context) -> pd.DataFrame:
-    least = context.settings.min_mask_area
-    drawn = rows["state"] == State.BOX
-    specks = drawn & (rows["area"] < least)
-    names = [Path(where).name for where in rows["where"][specks]]
-    context.notes.add("mask specks ignored", names, f"under {least} pixels (min_mask_area)")
-    kinds = pd.MultiIndex.from_frame(rows[["name", "slice", "class"]])
-    beside_box = kinds.isin(kinds[drawn & ~specks])
-    return rows.assign(state=rows["state"].mask(specks, State.POSITIVE.value))[~(specks & beside_box)]
+def _on_series(masks: dict[Path, list[str]], context: Context) -> dict[Path, list[Row]]:
+    """The rows of the volumes that fit no other volume, and do fit a DICOM series."""
+    loose = [path for path, images in masks.items() if _is_volume(path.name) and not any(map(_is_volume, images))]
+    if not loose:
+        return {}
+    from data_tools.labels.masks.on_series import rows_on_series
+
+    found = {}
+    for path in loose:
+        with _reading(path):
+            found[path] = rows_on_series(path, context)
+    return {path: rows for path, rows in found.items() if rows}
+
+
+def _is_volume(name: str) -> bool:
+    return bool(VOLUME_EXTENSION.search(name))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (Unreadable, NotAnImage, OSError) as error:
+        raise UserError(f"{path}: this mask cannot be read: {error}.") from error
+
+
+def _regions(frame: Frame) -> list[Region]:
+    if not frame.segments:
+        return list(find_regions(frame.pixels, frame.lossy))
+    return [
+        replace(region, value=name)
+        for (layer, value), name in frame.segments.items()
+        for region in find_regions((frame.pixels[..., [layer]] == value).view("u1"), lossy=False)
+    ]
 
 
 def _read(root: Path, job: tuple[Path, list[str]]) -> list[Row]:
     path, images = job
     rows = []
-    try:
+    with _reading(path):
         for frame in read_mask(path, root / images[0] if images else None):
             width, height = frame.size
             common = {"where": str(path), "stated_width": width, "stated_height": height}
             common["slice"] = "" if frame.index is None else str(frame.index)
-            regions = list(find_regions(frame.pixels, frame.lossy))
+            common["named"] = bool(frame.segments)
+            regions = _regions(frame)
             is_soft = any(region.value == SOFT for region in regions)
             common["textured"] = is_soft and content_of(frame.pixels.max(2)) is Content.TEXTURE
             found = [{"class": region.value, "area": region.area, **corners(region.box)} for region in regions]
             rows += [common | region for region in found or [{"state": State.EMPTY}]]
-    except (Unreadable, NotAnImage, OSError) as error:
-        raise UserError(f"{path}: this mask cannot be read: {error}.") from error
     return [row | {"name": name} for name in images or [str(path)] for row in rows]
 
 

@@ -71,6 +71,7 @@ COCO = {
 # Each says that a.png has a cyst from (4, 6) to (14, 18). The first file of each is the one that is damaged below.
 SAMPLES = {
     "coco": {"coco.json": json.dumps(COCO)},
+    "coco of label studio": {"result.json": json.dumps(COCO).replace("a.png", "images/3/0a1b2c3d-a.png")},
     "voc": {"a.xml": voc((0, 4, 6, 14, 18)), "b.xml": voc()},
     "cvat": {"annotations.xml": cvat('<box label="cyst" xtl="4" ytl="6" xbr="14" ybr="18"/>')},
     "labelme": {
@@ -127,7 +128,9 @@ def read(images, files, **settings):
 
 
 def test_every_format_has_a_sample():
-    assert {kind.name for kind in FORMATS} <= SAMPLES.keys()
+    assert {
+        kind.name for kind in FORMATS if kind.suffixes != (".dcm",)
+    } <= SAMPLES.keys()  # test_clinical has the others
 
 
 @pytest.mark.parametrize("name", SAMPLES)
