@@ -14,7 +14,8 @@ import pandas as pd
 from playwright.sync_api import sync_playwright
 
 import detect
-from data_tools.pixels.drawing import encode, window_names
+from data_tools.pixels.drawing import window_names
+from data_tools.pixels.encoding import jpeg_bytes
 from detect.evaluation.tables import Predictions
 from detect.inference.result import reading_of
 from detect.outputs.patients import patient_table
@@ -85,7 +86,7 @@ def write_synthetic_page(predictor, count, folder):
 
     pictures = Pictures(folder, "all", None)
     noise = folder / "noise.jpg"
-    noise.write_bytes(encode(random.integers(80, 120, (SIDE, SIDE), dtype=np.uint8), ".jpg"))
+    noise.write_bytes(jpeg_bytes(random.integers(80, 120, (SIDE, SIDE), dtype=np.uint8), quality=95))
     for row, image_id in enumerate(images["image_id"]):
         pictures.drawn[image_id] = Drawn(str(row), heat=False)
         for window in range(len(window_names(predictor.description.preprocessing))):

@@ -77,21 +77,13 @@ def shrink(picture: np.ndarray, side: int) -> np.ndarray:
     return cv2.resize(picture, inner, interpolation=cv2.INTER_AREA)
 
 
-def encode(picture: np.ndarray, extension: str, options: Sequence[int] = ()) -> bytes:
-    """Of grey, RGB or RGBA pixels. OpenCV writes PNG several times faster than Pillow."""
-    if picture.ndim == 3:
-        picture = cv2.cvtColor(picture, cv2.COLOR_RGBA2BGRA if picture.shape[2] == 4 else cv2.COLOR_RGB2BGR)
-    _, content = cv2.imencode(extension, picture, options)
-    return content.tobytes()
-
-
 def heat_opacity(heat: np.ndarray, placement: Placement) -> np.ndarray:
-    """`[H, W]` over the original image: a soft tint, strongest where the classifier found most evidence."""
+    """`[H, W]` over the original image, from 0 to 255: strongest where the classifier found most evidence."""
     spread = cv2.resize(heat.astype(np.float32), placement.canvas, interpolation=cv2.INTER_CUBIC)
     on_image = spread[placement.region]
     floor = np.median(on_image)
     strength = (spread - floor).clip(0) / max(float(on_image.max() - floor), 1e-6)
-    return placement.restore((_HEAT_OPACITY * np.square(strength)).astype(np.float32))
+    return placement.restore((255 * _HEAT_OPACITY * np.square(strength.clip(max=1))).astype(np.uint8))
 
 
 def draw_overlay(
@@ -102,12 +94,10 @@ def draw_overlay(
     caption: str = "",
 ) -> Image.Image:
     """`picture` is 8-bit grey or RGB. The result is RGB, and has its size."""
-    if picture.ndim == 2:
-        picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)
+    image = Image.fromarray(picture).convert("RGB")
     if heat is not None:
-        opacity = heat_opacity(*heat)
-        picture = cv2.blendLinear(picture, np.full_like(picture, HEAT), 1 - opacity, opacity)
-    pen = _Pen(Image.fromarray(picture), [*boxes, *true_boxes])
+        image.paste(HEAT, mask=Image.fromarray(heat_opacity(*heat)))
+    pen = _Pen(image, [*boxes, *true_boxes])
     for box in true_boxes:
         pen.dashed(box, TRUE)
     for box in boxes:
@@ -116,11 +106,11 @@ def draw_overlay(
         pen.label(f"{box.name} {box.score:.2f}", box.corners, PREDICTED)
     for box in true_boxes:
         pen.label(f"true: {box.name}", box.corners, TRUE)
-    if caption and max(pen.image.size) >= _LEAST_CAPTIONED:
-        bottom = pen.image.height
+    if caption and max(image.size) >= _LEAST_CAPTIONED:
+        bottom = image.height
         pen.label(caption, (0, 0, 0, 0), HEAT, opaque=True)
         pen.label("heat map, not a box", (0, bottom, 0, bottom), HEAT, opaque=True)
-    return pen.image
+    return image
 
 
 @cache

@@ -5,17 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from data_tools.parallel import cores
-from data_tools.pixels.drawing import HEAT, Box, draw_overlay, encode, heat_opacity, shrink, windows_of
+from data_tools.pixels.drawing import HEAT, Box, draw_overlay, heat_opacity, shrink, windows_of
+from data_tools.pixels.encoding import jpeg_bytes, png_bytes
 from data_tools.pixels.geometry import Placement
 from detect.inference.result import Result
 from detect.outputs.truth import TrueBoxes, Truth
 
 PICTURE_FILES = ("overlays/**/*.png", "viewer/[0-9]*/[0-9]*-[0-9]*.jpg", "viewer/[0-9]*/[0-9]*-heat.png")
-_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)  # a fifth of the time of a PNG, and within a grey level or two of it
+_QUALITY = 95  # of JPEG: on average within a grey level of a PNG, in under half of its time and space
 _MOST_SIDE = 8192  # some browsers show no larger picture
 _HEAT_SIDE = 64  # a heat map is smooth, and the browser enlarges it
 _IMAGES_A_FOLDER = 1000  # file managers and network disks are slow on huge folders
@@ -57,13 +57,13 @@ class Pictures:
             return ""
         windows = windows_of(result.preprocessing, result.item.frame)
         for number, window in enumerate(windows):
-            self._save(f"{drawn.stem}-{number}.jpg", encode(shrink(window, _MOST_SIDE), ".jpg", _JPEG))
+            self._save(f"{drawn.stem}-{number}.jpg", jpeg_bytes(shrink(window, _MOST_SIDE), _QUALITY))
         if result.heat is not None:
-            self._save(f"{drawn.stem}-heat.png", encode(_tint(result.heat, result.placement), ".png"))
+            self._save(f"{drawn.stem}-heat.png", png_bytes(_tint(result.heat, result.placement)))
         # The whole ID, extension included, so that a.jpg and a.png do not share a picture.
         name = f"overlays/{result.image_id}.png"
         true_boxes = self.truths[result.image_id].boxes if self.truth else []
-        self._save(name, encode(_overlay(result, windows[0], true_boxes), ".png"))
+        self._save(name, png_bytes(_overlay(result, windows[0], true_boxes)))
         return name
 
     def _save(self, name: str, content: bytes) -> None:
@@ -83,5 +83,5 @@ def _overlay(result: Result, picture: np.ndarray, true_boxes: Sequence[Box]) -> 
 def _tint(heat: np.ndarray, placement: Placement) -> np.ndarray:
     """RGBA, to be stretched over the image."""
     small = replace(placement, original=(_HEAT_SIDE, _HEAT_SIDE))
-    alpha = cv2.convertScaleAbs(heat_opacity(heat, small), alpha=255)
+    alpha = heat_opacity(heat, small)
     return np.dstack([np.full((*alpha.shape, 3), HEAT, np.uint8), alpha])

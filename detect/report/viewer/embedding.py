@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
 import pandas as pd
 
 from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError
 from data_tools.parallel import ahead, cores
-from data_tools.pixels.drawing import encode, shrink, window_names, windows_of
+from data_tools.pixels.drawing import shrink, window_names, windows_of
+from data_tools.pixels.encoding import jpeg_bytes
 from data_tools.pixels.frame import Frame, Unreadable
 from data_tools.pixels.geometry import Size
 from data_tools.pixels.preprocessing import Preprocessing
@@ -158,7 +158,7 @@ def _fit(windows: list[np.ndarray], share: float) -> tuple[list[str], int]:
     """The best pictures that together take no more than `share` bytes, or else the least; and their longer side."""
 
     def encoded(side: int, quality: int) -> list[str]:
-        return [_jpeg_uri(shrink(window, side), quality) for window in windows]
+        return [data_uri("jpeg", jpeg_bytes(shrink(window, side), quality, smallest=True)) for window in windows]
 
     windows = [shrink(window, _MOST_SIDE) for window in windows]
     side = max(windows[0].shape[:2])
@@ -175,10 +175,6 @@ def _fit(windows: list[np.ndarray], share: float) -> tuple[list[str], int]:
 
 def _bytes(uris: Sequence[str]) -> int:
     return sum(map(len, uris))
-
-
-def _jpeg_uri(picture: np.ndarray, quality: int) -> str:
-    return data_uri("jpeg", encode(picture, ".jpg", (cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, 1)))
 
 
 def taking_turns(lists: Sequence[np.ndarray]) -> np.ndarray:
