@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from data_tools.errors import UserError
+from detect.inference.onnx_engine import SESSION_CONFIG
 from detect.models.factory import load_trained, specification_of
 from detect.run import Description, Run
 from detect.training.process import borrowed_process
@@ -57,5 +58,6 @@ def interface(description: Description) -> dict[str, Any]:
             "with 3 slices, the channels of the previous, this and the next slice. Normalisation is in the graph.",
         },
         "outputs": {model: outputs[model] for model in description.models},
+        "onnxruntime_session_config": SESSION_CONFIG,
         "decision": "positive where the score is at least operating.points.image.NAME_score.threshold",
     }

@@ -100,7 +100,6 @@ def _quantize(plain: Path, small: Path, feed: _Feed) -> None:
             nodes_to_quantize=_convolutional(plain),  # box arithmetic stays in floats
             per_channel=True,
             activation_type=QuantType.QUInt8,
-            reduce_range=True,  # 7-bit weights cannot overflow on a CPU without VNNI, whoever runs the graph
         )
 
 

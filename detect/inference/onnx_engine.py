@@ -15,6 +15,9 @@ from detect.inference.scoring import Outputs
 from detect.models.specification import ROLES
 from detect.run import EXPORT_FILE as EXPORT_FILE
 
+# Without VNNI, the usual int8 instructions overflow, and scores would depend on the CPU.
+# Weights of 7 bits would avoid that too, at about twice the error.
+SESSION_CONFIG = {"session.x64quantprecision": "1"}
 _PIXELS_A_CORE = 2**20  # in a batch
 _MOST_IMAGES_A_CORE = 32
 _PIXELS_A_CALL = 2**17  # so that a call's feature maps stay in the core's cache
@@ -39,8 +42,8 @@ class OnnxEngine:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = _ERRORS_ONLY
-        # Without VNNI, the usual int8 instructions overflow, and scores would depend on the CPU.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        for name, value in SESSION_CONFIG.items():
+            options.add_session_config_entry(name, value)
         try:
             self._sessions = {
                 model: onnxruntime.InferenceSession(

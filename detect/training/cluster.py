@@ -22,7 +22,7 @@ from data_tools.errors import UserError
 T = TypeVar("T")
 
 _PATIENCE = timedelta(hours=6)  # rank 0 may be filling a large cache
-_WAIT_FOR_LAUNCHED = timedelta(minutes=10)  # hosts may be slow to load Python from shared storage
+_WAIT_FOR_LAUNCHED = timedelta(minutes=5)  # hosts may be slow to load Python from shared storage
 _WAIT_FOR_OTHERS = timedelta(seconds=15)
 
 
@@ -95,8 +95,8 @@ def _environment() -> ClusterEnvironment:
     if tasks == 1:
         return LightningEnvironment()
     # A batch script or a shell has the job's variables too, yet is one process. A meeting place shows other intent.
-    by_hand = "MASTER_ADDR" in os.environ and "SLURM_PROCID" in os.environ
-    if not SLURMEnvironment.detect() or not (_under_srun() or by_hand):
+    by_hand = "MASTER_ADDR" in os.environ and "SLURM_PROCID" in os.environ and SLURMEnvironment.detect()
+    if not (_under_srun() or by_hand):
         say(f"This SLURM job has {tasks} tasks, but `srun` did not start them. Training in one process.")
         return LightningEnvironment()
     # Lightning insists on this variable, which `srun -n` does not set.
@@ -105,7 +105,8 @@ def _environment() -> ClusterEnvironment:
 
 
 def _under_srun() -> bool:
-    return "SLURM_STEP_NUM_TASKS" in os.environ and "SLURM_PTY_PORT" not in os.environ
+    """As one of several tasks. Of those of `srun --pty bash`, only the first runs what is typed."""
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and SLURMEnvironment.job_name() != "bash"
 
 
 def _meet(environment: ClusterEnvironment) -> distributed.Store:
@@ -114,6 +115,8 @@ def _meet(environment: ClusterEnvironment) -> distributed.Store:
     wait = _WAIT_FOR_LAUNCHED if launched else _WAIT_FOR_OTHERS
     address = f"{environment.main_address}:{environment.main_port}"
     size = environment.world_size()
+    if environment.global_rank() == 0:
+        say(f"Waiting for the job's {size} processes to meet at {address}.")
     try:
         store, _, _ = next(distributed.rendezvous(f"tcp://{address}", environment.global_rank(), size, timeout=wait))
     except distributed.DistError as error:

@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 import numpy as np
-import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -13,6 +12,7 @@ from helpers import ROOT
 import detect
 from data_tools.errors import UserError
 from detect.exporting import quantize
+from detect.inference.onnx_engine import OnnxEngine
 from detect.models.factory import load_trained
 
 
@@ -66,11 +66,8 @@ def test_int8_is_kept_only_if_validation_allows(study, exported, tmp_path, monke
     trial = json.loads((tmp_path / "model.json").read_text())["int8"]["detector"]
     assert trial["kept"] == kept == (b"QuantizeLinear" in (tmp_path / "detector.onnx").read_bytes())
     assert trial["int8"] > trial["fp32"] - 0.2
-    # Without VNNI, two products of an activation and a weight are added in 16 bits.
-    tensors = onnx.load(tmp_path / "detector.onnx").graph.initializer
-    weights = [onnx.numpy_helper.to_array(tensor) for tensor in tensors if tensor.data_type == onnx.TensorProto.INT8]
-    assert bool(weights) == kept
-    assert all(2 * 255 * np.abs(values.astype(int)).max() < 2**15 for values in weights)
+    for session in OnnxEngine(tmp_path, ["detector", "classifier"])._sessions.values():
+        assert session.get_session_options().get_session_config_entry("session.x64quantprecision") == "1"
 
 
 def test_a_missing_extra_names_its_install_command(study, tmp_path, monkeypatch):
