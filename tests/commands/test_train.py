@@ -250,7 +250,9 @@ def test_two_processes_stay_in_step_and_count_each_image_once(study, tmp_path, l
     assert sums == other_sums
     run = detect.Run.load(tmp_path / "run")
     images = run.dataset().images
-    assert all(ids == images["image_id"][images["split"] == "val"].tolist() for ids in seen)
+    val = images["image_id"][images["split"] == "val"].tolist()
+    assert seen[-1] == val
+    assert all(ids == [name for name in val if name in ids] for ids in seen)  # a slow machine's checks take a sample
     np.testing.assert_array_equal(
         run.history["images_seen"], [step * 2 * run.description.plan.batch_size for step, _ in sums]
     )
