@@ -194,7 +194,7 @@ class _Scorer:
             if description.config.folds:
                 out_of_fold = self._out_of_fold(run)
             if out_of_fold is not None and (run.fold_of_rows()[val_rows] >= 0).all():
-                val = out_of_fold  # the folds trained on the validation split too
+                val = out_of_fold  # no image was kept from all folds
             else:
                 val = self._score(run, val_rows, "validation")
             test = self._score(run, self.dataset.rows("test"), "test")

@@ -9,6 +9,7 @@ import pandas as pd
 from data_tools.dataset.folder import Dataset
 from data_tools.task import Task
 from detect.evaluation.cohort import Cohort
+from detect.evaluation.evidence import Evidence
 from detect.evaluation.intervals import OverSeeds, Uncertain
 from detect.evaluation.measure import Key, Measured, Results, always_positive, measure, metric_table
 from detect.evaluation.operating import OperatingPoints
@@ -151,5 +152,8 @@ def _out_of_fold_table(dataset: Dataset, cohort: Cohort, sources: Sequence[Sourc
         if source.out_of_fold is not None:
             rows = dataset.images["image_id"].isin(source.out_of_fold.images["image_id"]).to_numpy().nonzero()[0]
             held_out = Cohort.of(dataset, rows, source.task, cohort.resamples.draws)
-            results |= _named(source.measure(held_out, source.out_of_fold, loose_iou).results, source.prefix)
+            # Single models spread their scores more widely than their average, so they get their own thresholds.
+            evidence = Evidence.gather(dataset, source.out_of_fold, source.task)
+            operating = OperatingPoints.fit(evidence, source.task, source.operating.rule)
+            results |= _named(measure(held_out, source.out_of_fold, operating, loose_iou).results, source.prefix)
     return metric_table(results)

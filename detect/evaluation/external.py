@@ -1,6 +1,7 @@
 """Another tool's predictions: a folder of tables, or COCO results."""
 
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -95,12 +96,19 @@ def _complete_numbers(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
     return values
 
 
+def _plain(name: str) -> str:
+    return " ".join(normalize("NFKC", name).casefold().rstrip(".").split())
+
+
 def _with_known_classes(boxes: pd.DataFrame, path: Path, dataset: Dataset) -> pd.DataFrame:
     """With classes spelled as in the dataset, also where `prepare` renamed them."""
     findings = dataset.task.findings
     renamed = {old: new for old, new in dataset.settings.get("class_names", {}).items() if new in findings}
     spellings = renamed | {name: name for name in findings}
-    classes = boxes["class"].str.casefold().map({written.casefold(): name for written, name in spellings.items()})
+    known = {_plain(written): name for written, name in spellings.items()}
+    if len(findings) == 1:
+        known[""] = findings[0]
+    classes = boxes["class"].map({written: known.get(_plain(written)) for written in boxes["class"].unique()})
     if (odd := classes.isna()).any():
         raise UserError(
             f"{path}: the dataset has no class {some(boxes['class'][odd].unique())}. It has {some(findings, 20)}."
