@@ -88,7 +88,8 @@ class Study:
         return np.sqrt(SHARED_ERRORS) * noise[0] + np.sqrt(1 - SHARED_ERRORS) * noise[1:]
 
     def auroc(self, scores):
-        ill, well = self.resamples.of(self.positive), self.resamples.of(~self.positive)
+        ill = self.resamples.of(self.positive)
+        well = self.resamples.of(~self.positive)
         weights = self.resamples.weights.astype(np.float32)
         wins = scores[:, self.positive, None] > scores[:, None, ~self.positive]
         ill_patients, ill_starts, ill_rows = np.unique(ill.units, return_index=True, return_counts=True)

@@ -23,6 +23,7 @@ ALPHA = 0.05
 # too small just where the score looks best. The variance that one such patient would bring is always added.
 UNSEEN_PATIENT = 1.0
 UNSEEN_IN_DIFFERENCE = 0.25  # such a patient is often hard for both models; benchmarks/coverage.py bears it out
+_LEAST_DISTANCE = 1e-6  # keeps 0 / 0 from a perfect score's effective size
 _LEAST_P = 1e-12
 
 Bounds = tuple[np.ndarray, np.ndarray]
@@ -137,32 +138,43 @@ class Estimate(Uncertain):
         return float((freedom + 1) / freedom * widening**2)
 
     @cached_property
-    def variance(self) -> np.ndarray:
-        unseen = self.unseen * (self._span / max(self.patients, 1)) ** 2
-        return self.small_sample_factor * _covariance(self.values, self.values) + unseen
+    def _drawn_variance(self) -> np.ndarray:
+        return self.small_sample_factor * _covariance(self.values, self.values) / self._span**2
+
+    def _unseen_variance(self, distance: np.ndarray) -> np.ndarray:
+        """Of one more patient, whose own score lies `distance` away."""
+        return self.unseen * (np.maximum(distance, _LEAST_DISTANCE) / max(self.patients, 1)) ** 2
 
     @cached_property
-    def effective_size(self) -> np.ndarray:
+    def variance(self) -> np.ndarray:
+        """With an unseen patient at the further end of the range."""
+        further = np.maximum(self._share, 1 - self._share)
+        return (self._drawn_variance + self._unseen_variance(further)) * self._span**2
+
+    def _effective_size(self, distance: np.ndarray) -> np.ndarray:
         """The variance of one case over that of the estimate. For a perfect score it is `patients`."""
         if np.isclose(self.cases, self.patients):  # one case a patient: nothing to estimate
-            return np.where(np.isnan(self.variance), np.nan, self.cases)
+            return np.where(np.isnan(self._drawn_variance), np.nan, self.cases)
         share = self._share
+        unseen = self._unseen_variance(distance)
         of_one_case = share if self.scale is Scale.RATE else share * (1 - share)
-        of_one_case = of_one_case + self.unseen / max(self.patients, 1)
-        return np.clip(of_one_case * self._span**2 / self.variance, 1, max(self.cases, 1))
+        size = (of_one_case + unseen * max(self.patients, 1)) / (self._drawn_variance + unseen)
+        return np.clip(size, 1, max(self.cases, 1))
 
     def bounds(self, alpha: float = ALPHA) -> Bounds:
+        """For each bound, the unseen patient lies at that end of the range."""
         share = self._share
         if self.scale is Scale.COUNT:
             return np.full_like(share, np.nan), np.full_like(share, np.nan)
-        size = self.effective_size
-        events = share * size
+        below = self._effective_size(share)
         if self.scale is Scale.RATE:
-            low = np.where(events == 0, 0, special.gammaincinv(events, alpha / 2)) / size
-            return low, special.gammainccinv(events + 1, alpha / 2) / size
+            above = self._effective_size(np.maximum(share, 1))  # a rate has no upper end: one more event an image
+            low = np.where(share == 0, 0, special.gammaincinv(share * below, alpha / 2))
+            return low / below, special.gammainccinv(share * above + 1, alpha / 2) / above
+        above = self._effective_size(1 - share)
         exact = self.scale is Scale.PROPORTION
-        low = np.minimum(share, _binomial_low(events, size, alpha, exact))
-        high = np.maximum(share, 1 - _binomial_low(size - events, size, alpha, exact))
+        low = np.minimum(share, _binomial_low(share, below, alpha, exact))
+        high = np.maximum(share, 1 - _binomial_low(1 - share, above, alpha, exact))
         return self.limits[0] + self._span * low, self.limits[0] + self._span * high
 
     def __sub__(self, other: "Estimate") -> "Difference":
@@ -249,8 +261,9 @@ def _mean_estimate(runs: Sequence[Estimate]) -> Estimate:
     return replace(scarcest, values=np.mean([run.values for run in runs], 0))
 
 
-def _binomial_low(events: np.ndarray, size: np.ndarray, alpha: float, exact: bool) -> np.ndarray:
+def _binomial_low(share: np.ndarray, size: np.ndarray, alpha: float, exact: bool) -> np.ndarray:
     """Clopper-Pearson's lower bound if `exact`, else Jeffreys'."""
+    events = share * size
     if exact:
         return np.where(events == 0, 0, special.betaincinv(events, size - events + 1, alpha / 2))
     return special.betaincinv(events + 0.5, size - events + 0.5, alpha / 2)
