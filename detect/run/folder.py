@@ -23,7 +23,7 @@ EXPORT_FILE = "model.json"  # an export is read as a run, from this file
 CONFIG_FILE = "config.yaml"
 EVIDENCE_FILE = "validation.safetensors"
 _HISTORY_FILE = "history.csv"
-_FOLDS_FILE = "folds.txt"
+FOLDS_FILE = "folds.txt"
 _MODEL_FILES = [
     f"{model}{fold}.{suffix}"
     for model in ("detector", "classifier")
@@ -32,7 +32,7 @@ _MODEL_FILES = [
 ]
 RUN = Kind(
     command="train",
-    patterns=(RUN_FILE, CONFIG_FILE, EVIDENCE_FILE, _HISTORY_FILE, _FOLDS_FILE, *SEEN_FILES, *_MODEL_FILES),
+    patterns=(RUN_FILE, CONFIG_FILE, EVIDENCE_FILE, _HISTORY_FILE, FOLDS_FILE, *SEEN_FILES, *_MODEL_FILES),
     marker=RUN_FILE,
     mark='"whole_batch_size"',
 )
@@ -132,8 +132,8 @@ class Run:
 
     def fold_of_rows(self) -> np.ndarray:
         """For each row of the dataset, the fold that held it out, or -1 for the test split."""
-        return np.array(read_text(self.path / _FOLDS_FILE).split(), int)
+        return np.array(read_text(self.path / FOLDS_FILE).split(), int)
 
     def save_folds(self, fold_of_rows: np.ndarray) -> None:
-        self.claim(self.path / _FOLDS_FILE)
-        write_text(self.path / _FOLDS_FILE, "\n".join(map(str, fold_of_rows)))
+        self.claim(self.path / FOLDS_FILE)
+        write_text(self.path / FOLDS_FILE, "\n".join(map(str, fold_of_rows)))

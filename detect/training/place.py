@@ -6,7 +6,7 @@ from pathlib import Path
 
 from data_tools.results import check_writable, commit, own_files, settle, staging_folder
 from detect.run import RUN, Run
-from detect.run.folder import CONFIG_FILE, RUN_FILE
+from detect.run.folder import CONFIG_FILE, FOLDS_FILE, RUN_FILE
 
 
 def run_to_resume(out: Path) -> Run | None:
@@ -45,4 +45,4 @@ def put_in_place(run: Run, out: Path) -> Run:
 
 def _holds_results(out: Path) -> bool:
     """A run that never reached a checkpoint holds none."""
-    return bool(set(own_files(out, RUN)) - {RUN_FILE, CONFIG_FILE})
+    return bool(set(own_files(out, RUN)) - {RUN_FILE, CONFIG_FILE, FOLDS_FILE})

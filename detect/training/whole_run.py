@@ -6,12 +6,15 @@ import numpy as np
 
 from data_tools.dataset.folder import Dataset
 from data_tools.dataset.seen import SEEN_FILES, write_seen
+from data_tools.errors import UserError
+from data_tools.results import own_files
 from detect.evaluation.operating import Evidence, OperatingPoints
 from detect.evaluation.tables import Predictions
 from detect.inference.scoring import CachedImages
 from detect.inference.torch_engine import TorchEngine
 from detect.machine import Machine
-from detect.run import Run
+from detect.run import RUN, Run
+from detect.run.folder import FOLDS_FILE
 from detect.training.checkpoint import progress_of, write_history
 from detect.training.cluster import Cluster
 from detect.training.fit import Observers, fit
@@ -24,8 +27,7 @@ def train_run(
     run: Run, dataset: Dataset, *, weights: str, machine: Machine, cluster: Cluster, observers: Observers
 ) -> Run:
     description = run.description
-    fold_of_rows = assign_folds(dataset, description.config)
-    parts = make_parts(dataset, fold_of_rows)
+    parts = make_parts(dataset, cluster.first(partial(_folds, run, dataset)))
     needed = np.concatenate([rows for part in parts for rows in (part.train, part.val)])
     open_images = partial(CachedImages, dataset, description.preprocessing, description.plan.slices, needed)
 
@@ -53,18 +55,30 @@ def train_run(
     for fold, part in enumerate(parts):
         engine = TorchEngine.load(run, fold=fold, device=machine.device)
         held_out.append(score_together(engine, source, part.val, description.task, cluster))
-    return cluster.first(partial(_finish, run, dataset, Predictions.join(held_out), fold_of_rows))
+    return cluster.first(partial(_finish, run, dataset, Predictions.join(held_out)))
 
 
-def _finish(run: Run, dataset: Dataset, held_out: Predictions, fold_of_rows: np.ndarray | None) -> Run:
+def _folds(run: Run, dataset: Dataset) -> np.ndarray | None:
+    """Drawn once. Others, drawn on resuming, would validate a network on images that it has trained on."""
+    config = run.description.config
+    if config.folds and FOLDS_FILE in own_files(run.path, RUN):
+        return run.fold_of_rows()
+    fold_of_rows = assign_folds(dataset, config)
+    if fold_of_rows is not None:
+        members = [member for model in run.description.models for member in run.description.members(model)]
+        if any(progress_of(run, member).step for member in members):
+            raise UserError(f"{run.path} has no {FOLDS_FILE}, so its folds are not known. Train with --overwrite.")
+        run.save_folds(fold_of_rows)
+    return fold_of_rows
+
+
+def _finish(run: Run, dataset: Dataset, held_out: Predictions) -> Run:
     description = run.description
     evidence = Evidence.gather(dataset, held_out, description.task)
     run.claim(run.evidence_file, *(run.path / name for name in SEEN_FILES))
     evidence.save(run.evidence_file)
     write_seen(run.path, dataset, dataset.rows("train", "val"))
     write_history(run)
-    if fold_of_rows is not None:
-        run.save_folds(fold_of_rows)
     # A report's methods are written from the plan, so it tells what was done.
     mined = any(progress_of(run, member).hard for member in description.members("detector"))
     finished = run.with_description(

@@ -144,6 +144,14 @@ def test_resuming_after_mining_gives_the_same_weights(study, tmp_path, monkeypat
     assert resumed.history["train_loss"].equals(run.history["train_loss"])
 
 
+def test_a_resumed_run_keeps_its_folds(study, tmp_path, monkeypatch):
+    with pytest.raises(KeyboardInterrupt):
+        detect.train(study / "data", tmp_path, epochs=1, folds=2, only="classifier", set=TINY, callbacks=Interrupt(1))
+    drawn = detect.Run.load(tmp_path, unfinished=True).fold_of_rows()
+    monkeypatch.setattr("detect.training.parts.draw", lambda *_: pytest.fail("the folds were drawn again"))
+    assert detect.train(study / "data", tmp_path, resume=True).fold_of_rows().tolist() == drawn.tolist()
+
+
 def test_killed_commands_recover_and_training_ends_with_the_same_weights(study, tmp_path):
     """KILLS sets how many times each command is killed."""
     steps = [
