@@ -16,10 +16,14 @@ import nibabel
 import numpy as np
 import pandas as pd
 
+from data_tools.catalogue.scan import COLUMNS
 from data_tools.dataset.build import tabulate
 from data_tools.labels.apply import read_all_labels
 from data_tools.labels.inputs import Inputs
 from data_tools.notes import Notes
+from data_tools.pixels.fingerprint import SIGNATURE, SKETCH_BYTES, Content
+from data_tools.status import is_boxed
+from data_tools.tables import CORNERS
 from detect.config import make_config
 
 RANDOM = np.random.default_rng(0)
@@ -37,31 +41,57 @@ def run(title, *arguments):
     )
 
 
-def without_pixels(folder, patients, slices, boxed, **settings):
-    """A dataset in the RSNA layout, from a made-up result of decoding."""
-    studies = [f"1.2.826.0.1.3680043.{n}" for n in range(patients)]
-    table = pd.DataFrame({"patient": np.repeat(studies, slices), "position": np.tile(np.arange(slices), patients)})
-    files = "train_images/" + table["patient"] + "/" + table["position"].astype(str) + ".dcm"
-    scanned = table.assign(
-        file=files, problem="", is_image=True, checksum="c0", frame=-1, width=512, height=512, channels=1,
-        units="hounsfield", turn="", series=table["patient"], pixel_hash="p" + table.index.astype(str),
-        sketch=[row.tobytes() for row in RANDOM.integers(0, 255, (len(table), 256), np.uint8)],
-    )  # fmt: skip
-    boxes = table[(table.index // slices % 2 == 0) & (table["position"] < boxed)].set_axis(
-        ["StudyInstanceUID", "slice_number"], axis=1
-    )
-    boxes.assign(x=100, y=100, width=40, height=40).to_csv(folder / "boxes.csv", index=False)
-    pd.DataFrame({"StudyInstanceUID": studies, "patient_overall": 1 - np.arange(patients) % 2}).to_csv(
-        folder / "train.csv", index=False
-    )
-    (folder / files[0]).parent.mkdir(parents=True)
-    (folder / files[0]).touch()
+def made_up_sketches(count):
+    """Those of windowed scans. One in ten is of a crowd whose outlines all agree, as slices of air do."""
+    for start in range(0, count, 10_000):
+        drawn = RANDOM.integers(0, 256, (min(10_000, count - start), SKETCH_BYTES), np.uint8)
+        signatures = drawn.view(SIGNATURE)
+        signatures["content"] = Content.TEXTURED
+        signatures["small"] = False
+        signatures["windowed"] = False, True
+        signatures["outline"][::10] = 0
+        signatures["key"][::10] //= 128
+        yield from map(bytes, drawn)
 
-    started, config, notes = time.perf_counter(), make_config(None, "rsna-cspine", settings), Notes()
-    inputs = Inputs(folder, files.tolist(), [folder / "boxes.csv", folder / "train.csv"], None)
-    dataset = tabulate(inputs, folder, scanned, read_all_labels(inputs, config, notes), config, notes).dataset
-    dataset.save(folder, "")
-    return dataset, time.perf_counter() - started
+
+def made_up_scan(studies, slices):
+    table = pd.DataFrame({"patient": np.repeat(studies, slices), "position": np.tile(np.arange(slices), len(studies))})
+    known = {
+        "file": "train_images/" + table["patient"] + "/" + table["position"].astype(str) + ".dcm",
+        "study": table["patient"],
+        "series": table["patient"] + ".1",
+        "plane": "axial",
+        "checksum": "c0",
+        "width": 512,
+        "height": 512,
+        "channels": 1,
+        "units": "hounsfield",
+        "pixel_hash": "p" + table.index.astype(str).str.zfill(20),
+        "sketch": list(made_up_sketches(len(table))),
+    }
+    return table.assign(**{name: value for name, value in (COLUMNS | known).items() if name not in table})
+
+
+def without_pixels(folder, patients, slices, boxed, **settings):
+    """A dataset in the RSNA layout, from a made-up result of decoding, and the seconds that it took."""
+    studies = [f"1.2.826.0.1.3680043.{n}" for n in range(patients)]
+    scanned = made_up_scan(studies, slices)
+    fractured = pd.DataFrame({"StudyInstanceUID": studies, "patient_overall": 1 - np.arange(patients) % 2})
+    fractured.to_csv(folder / "train.csv", index=False)
+    with_box = scanned[scanned["patient"].isin(studies[::2]) & (scanned["position"] < boxed)]
+    boxes = pd.DataFrame({"StudyInstanceUID": with_box["patient"], "slice_number": with_box["position"]})
+    boxes.assign(x=100, y=100, width=40, height=40).to_csv(folder / "boxes.csv", index=False)
+    first = folder / scanned["file"][0]
+    first.parent.mkdir(parents=True)
+    first.touch()
+
+    started = time.perf_counter()
+    config = make_config(None, "rsna-cspine", settings)
+    notes = Notes()
+    inputs = Inputs(folder, scanned["file"].tolist(), [folder / "boxes.csv", folder / "train.csv"], None)
+    built = tabulate(inputs, folder, scanned, read_all_labels(inputs, config, notes), config, notes)
+    built.save(folder, "")
+    return built.dataset, time.perf_counter() - started
 
 
 def rows(folder):
@@ -72,46 +102,39 @@ def rows(folder):
         print(f"tables for {len(dataset.images):,} images, {patients:,} patients {seconds:6.1f} s {peak:6.0f} MiB")
 
 
+def write_predictions(folder, images):
+    """Ten boxes an image, one of them near the truth."""
+    boxed = is_boxed(images["status"]).to_numpy()
+    corner = RANDOM.uniform(0, 400, (len(images), 10, 2))
+    corner[boxed, 0] = RANDOM.normal(100, 5, (boxed.sum(), 2))
+    scores = RANDOM.beta(1, 8, (len(images), 10))
+    scores[boxed, 0] = RANDOM.beta(3, 2, boxed.sum())
+    boxes = pd.DataFrame(np.dstack([corner, corner + 40, scores]).reshape(-1, 5).round(5), columns=[*CORNERS, "score"])
+    boxes["image_id"] = images["image_id"].repeat(10).to_numpy()
+    boxes["class"] = "fracture"
+    folder.mkdir()
+    boxes.to_csv(folder / "boxes.csv", index=False)
+    table = images[["image_id"]].assign(detector_score=scores.max(1), classifier_score=RANDOM.beta(1 + 3 * boxed, 3))
+    table.to_csv(folder / "images.csv", index=False)
+
+
 def statistics(folder):
-    """Ten boxes an image, one of them near the truth; a fifth of the images are positive."""
+    """A fifth of the images have a finding."""
     for patients, slices in [(500, 20), (500, 200), (20_000, 5)]:
-        (here := folder / f"{patients}x{slices}").mkdir()
+        here = folder / f"{patients}x{slices}"
+        here.mkdir()
         dataset, _ = without_pixels(here, patients * 11 // 10, slices, slices * 0.4, fractions=(0, 1 / 11, 10 / 11))
         for split, images in dataset.images.groupby("split"):
-            boxed = (images["status"] == "boxed").to_numpy()
-            corner, scores = (RANDOM.uniform(0, 400, (len(images), 10, 2)), RANDOM.beta(1, 8, (len(images), 10)))
-            corner[boxed, 0], scores[boxed, 0] = (
-                RANDOM.normal(100, 5, (boxed.sum(), 2)),
-                RANDOM.beta(3, 2, boxed.sum()),
-            )
-            boxes = pd.DataFrame(
-                np.dstack([corner, corner + 40, scores]).reshape(-1, 5).round(5),
-                columns=["x1", "y1", "x2", "y2", "score"],
-            )
-            (here / split).mkdir()
-            boxes.assign(image_id=images["image_id"].repeat(10).to_numpy(), **{"class": "fracture"}).to_csv(
-                here / split / "boxes.csv", index=False
-            )
-            table = images[["image_id"]].assign(
-                detector_score=scores.max(1), classifier_score=RANDOM.beta(1 + 3 * boxed, 3)
-            )
-            table.to_csv(here / split / "images.csv", index=False)
-        run(
-            f"{patients * slices:,} images, {patients:,} patients",
-            "compare",
-            "--dataset",
-            here,
-            "--predictions",
-            f"x={here}",
-            "--out",
-            here / "out",
-        )
+            write_predictions(here / split, images)
+        title = f"{patients * slices:,} images, {patients:,} patients"
+        run(title, "compare", "--dataset", here, "--predictions", f"x={here}", "--out", here / "out")
 
 
 def pictures(folder, count, side, boxes, classes):
     """Every other image has `boxes` bright squares."""
     (folder / "images").mkdir(parents=True)
-    labels, size = [], max(10, side // 100)
+    labels = []
+    size = max(10, side // 100)
     for number in range(count):
         pixels = cv2.resize(RANDOM.integers(0, 200, (16, 16), np.uint8), (side, side))
         for x, y in RANDOM.integers(0, side - size, (boxes * (number % 2), 2)):
@@ -133,42 +156,25 @@ def volumes(folder, count, slices):
 
 
 def every_command(title, folder, *training):
-    run(
-        title,
-        "prepare",
-        folder / "images",
-        "--labels",
-        folder / "labels.csv",
-        "--unlabelled",
-        "negative",
-        "--group",
-        "image",
-        "--out",
-        folder / "data",
-    )
+    labelling = ["--labels", folder / "labels.csv", "--unlabelled", "negative", "--group", "image"]
+    run(title, "prepare", folder / "images", *labelling, "--out", folder / "data")
     run(title, "train", folder / "data", "--out", folder / "run", "--only", "detector", *QUICK, *training)
     run(title, "compare", folder / "run", "--out", folder / "results")
     run(title, "predict", folder / "run", folder / "images", "--out", folder / "new", "--overlays", "none")
 
 
 def memory(folder):
+    tiny = ["--backbone", "test_resnet", "--set", "batch_size=64", "--set", "width=16"]
     for count in (3500, 35_000):
-        every_command(
-            f"{count:,} images of 64 px",
-            pictures(folder / str(count), count, 64, 1, 1),
-            "--backbone",
-            "test_resnet",
-            "--set",
-            "batch_size=64",
-            "--set",
-            "width=16",
-        )
+        made = pictures(folder / str(count), count=count, side=64, boxes=1, classes=1)
+        every_command(f"{count:,} images of 64 px", made, *tiny)
 
 
 def shapes(folder):
-    every_command("40 X-rays of 3,000 px", pictures(folder / "large", 40, 3000, 1, 1))
-    every_command("60 images, 100 boxes, 15 classes", pictures(folder / "crowded", 60, 256, 100, 15))
-    every_command("3 volumes of 600 slices", volumes(folder / "long", 3, 600), "--size", 128)
+    every_command("40 X-rays of 3,000 px", pictures(folder / "large", count=40, side=3000, boxes=1, classes=1))
+    crowded = pictures(folder / "crowded", count=60, side=256, boxes=100, classes=15)
+    every_command("60 images, 100 boxes, 15 classes", crowded)
+    every_command("3 volumes of 600 slices", volumes(folder / "long", count=3, slices=600), "--size", 128)
 
 
 if __name__ == "__main__":

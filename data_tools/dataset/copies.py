@@ -9,6 +9,8 @@ from data_tools.dataset.signatures import Signatures
 from data_tools.status import is_known, is_negative
 
 _ROBOFLOW_SOURCE = r"([^/]+)\.rf\.[0-9a-zA-Z]+\.\w+$"
+_BEYOND_DOUBT = 0.95  # likeness
+_CROWD = 10  # patients. So many who are alike short of that have the scanner in common, and not an image
 
 
 def find_copies(images: pd.DataFrame, signatures: Signatures) -> pd.DataFrame:
@@ -56,10 +58,19 @@ def _near(images: pd.DataFrame, signatures: Signatures) -> np.ndarray:
 
     ranked = pd.concat(found).sort_values("likeness", ascending=False, kind="stable")
     ends = row_of[ranked[["one", "other"]].to_numpy()]
+    ends = _without_crowds(ends, ranked["likeness"].to_numpy() >= _BEYOND_DOUBT, group_of)
     # A copy of a slice may pass for its neighbours too. Between two groups, an image keeps only its best partner.
     claims = pd.DataFrame({"image": ends.ravel(), "group": group_of[ends[:, ::-1].ravel()]})
     best = ends[~claims.duplicated().to_numpy().reshape(-1, 2).any(1)]
     return np.unique(np.sort(best), axis=0)
+
+
+def _without_crowds(ends: np.ndarray, certain: np.ndarray, group_of: np.ndarray) -> np.ndarray:
+    """One wrong tie costs little, and a chain of them a whole split. So doubtful pairs may not chain many patients."""
+    patient_of = components(len(group_of), group_of[ends[certain]])[group_of]
+    family_of = components(len(group_of), ends)
+    patients = pd.Series(patient_of).groupby(family_of).transform("nunique").to_numpy()
+    return ends[certain | (patients[ends[:, 0]] < _CROWD)]
 
 
 def _augmented(images: pd.DataFrame) -> np.ndarray:

@@ -54,6 +54,7 @@ _LEAST_FOREGROUND = 0.02  # share of the area, under which an image is nearly bl
 _LEAST_TEXTURE = 150  # pixels, under which it is flat. The corners of drawn shapes come to less
 _ROUNDING = 0.4  # of a grey level: what rounding to whole numbers leaves on a smooth slope
 _FEWEST_LEVELS = 16  # a narrower range of values is taken to be fractions, with 256 levels
+_THINNEST_TISSUE = -500  # Hounsfield units, halfway from air to water
 _RINGING = 8  # JPEG's ripples beside an edge are at least this many times weaker than the edge
 
 
@@ -79,6 +80,8 @@ def sketch(frame: Frame) -> bytes:
     _sign(grey, signatures[0])
     if (shown := _through_window(frame, grey)) is not None:
         _sign(shown, signatures[1])
+    if frame.units == "hounsfield" and _is_air(grey):
+        signatures["content"] = signatures["content"].clip(max=Content.FLAT)
     return signatures.tobytes()
 
 
@@ -152,6 +155,11 @@ def _texture(grey: np.ndarray) -> np.ndarray:
 
 def _is_nearly_blank(scaled: np.ndarray) -> bool:
     return bool((np.abs(scaled - np.median(scaled)) > _FAINTEST_EDGE).mean() < _LEAST_FOREGROUND)
+
+
+def _is_air(hounsfield: np.ndarray) -> bool:
+    """Whether a CT slice holds only thin shells, as of the table and the head rest, which are the same for everyone."""
+    return bool(cv2.erode(hounsfield, np.ones((7, 7), np.uint8)).max() < _THINNEST_TISSUE)
 
 
 def _has_texture(grey: np.ndarray) -> bool:

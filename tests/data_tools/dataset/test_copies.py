@@ -10,7 +10,7 @@ from data_tools.dataset.nearest import nearest
 from data_tools.dataset.signatures import Signatures
 from data_tools.phantom import draw_phantom
 from data_tools.pixels.fingerprint import pixel_hash, sketch
-from data_tools.pixels.frame import plain_frame
+from data_tools.pixels.frame import Frame, plain_frame
 from data_tools.pixels.read import read_frames
 
 
@@ -111,6 +111,15 @@ def test_blank_and_nearly_blank_images_tie_nobody():
     marked = np.zeros((128, 128), np.uint8)
     marked[4:10, 4:20] = noise(0, (16, 6))
     assert not pairs_among([plain_frame(pixels) for pixels in [marked, marked, marked.T, marked * 0, marked * 0]])
+
+
+@pytest.mark.parametrize(("units", "patients"), [("hounsfield", 4), ("deep", 30)])
+def test_slices_of_air_with_the_same_head_rest_tie_nobody(units, patients):
+    rest = np.full((256, 256), -1000, np.float32)
+    for radius, thickness, value in [(100, 20, -920), (110, 2, 200), (90, 2, 100)]:
+        cv2.ellipse(rest, (128, 128), (radius, radius), 0, 0, 180, value, thickness)
+    slices = rest + np.random.default_rng(0).normal(0, 4, (patients, 256, 256))
+    assert not pairs_among([Frame(pixels[..., None], units) for pixels in slices])
 
 
 def test_patients_with_the_same_bright_square_stay_apart(tmp_path):
