@@ -62,7 +62,7 @@ CHANGES = {
 
 
 def picture(path):
-    """As 8 bits. A scan is exported with its whole range of values, which keeps less of its noise than a window."""
+    """As 8 bits. A scan is exported with its whole range of values."""
     pixels = next(read_frames(path)).pixels.squeeze()
     if pixels.dtype != np.uint8:
         pixels = cv2.normalize(pixels, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)

@@ -185,7 +185,7 @@ def _copies(built: Built) -> Iterator[Check]:
     sides = pd.DataFrame({side: pairs[side].map(split_of) for side in ("image_id", "other_id")}).dropna()
     apart = sides.index[sides["image_id"] != sides["other_id"]]
     if pairs.empty:
-        yield Check(True, "No copy was found, whether identical, re-saved, resized, mirrored or quarter-turned.")
+        yield Check(True, "No two patients share an image, be it identical, re-saved, resized or mirrored.")
     else:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in pairs["kind"].value_counts(sort=False).items())
         text = f"{len(apart) or 'None'} of the pairs of copies ({kinds}) is in two splits. {DUPLICATES} lists them."

@@ -57,7 +57,9 @@ def tabulate(
     labelled = apply_labels(labels, inputs, usable_images(scanned, inputs.root, settings, notes), settings, notes)
     signatures = Signatures.of(labelled.images)
     found = labelled.images.drop(columns="sketch")
-    found["study_uid"] = found.get("study", "")
+    found["study_uid"] = found["file"].map(
+        scanned[["file", "study"]].drop_duplicates("file").set_index("file")["study"]
+    )
     duplicates = find_copies(found, signatures)
     header_ids = without_placeholders(found["patient"], found["group"])
     identities = [labelled.patients] if settings.group == "image" else [labelled.patients, header_ids]

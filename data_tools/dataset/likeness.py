@@ -8,19 +8,24 @@ import pandas as pd
 from data_tools.dataset.nearest import nearest
 from data_tools.pixels.fingerprint import ORIENTATIONS, Content, orientations
 
-# All are correlations. Compression spoils texture and keeps the outline, and a change of contrast does the
-# opposite, so the closer two outlines are, the less is asked of the texture.
-_OUTLINE = (0.75, 0.90, 0.98, 0.998)  # under the first, two images are never copies
-_FINE = (0.90, 0.72, 0.50, 0.42)  # what is needed at each of those outlines
-# Where one image is small, the fine map is mostly its edges, which different people share. So it must agree more,
+# All of these are correlations. An image's background is the mean of outline and coarse map with the third most
+# alike of its neighbours, since the first two may be copies.
+
+# Compression spoils texture and keeps the outline, and a change of contrast does the opposite.
+# So the closer two outlines are, the less is asked of the fine texture.
+_OUTLINE = (0.75, 0.90, 0.97)  # under the first, two images are never copies
+_FINE = (0.90, 0.72, 0.55)
+
+# A smooth image has no texture left after compression. Without look-alikes, its outline is enough.
+_SAME_OUTLINE = (0.99, 0.998)
+_NO_LOOKALIKES = (0.52, 0.59)  # the highest background at each of those outlines
+
+# The fine map of a small image is mostly its edges, which different people share. It takes one of these three:
 _SMALL_FINE = 0.65
-_SMALL_COARSE = 0.88  # or else the coarse map must.
-# Smooth images lose their texture to compression, and small ones to resizing. But they can stand out from their
-# background, which is how alike an image is to its third most alike neighbour: the first two may be copies.
-_SAME_OUTLINE = 0.99  # is enough
-_PLAIN_BACKGROUND = 0.78  # against this background of outlines.
-_SMALL_BACKGROUND = 0.42  # For small images, in the mean of the outline and the coarse map: against this background,
-_SMALL_MARGIN = 0.33  # a pair needs this much more
+_SMALL_COARSE = 0.88
+_SMALL_MARGIN = 0.33  # above a background of at most
+_SMALL_BACKGROUND = 0.42
+
 _CHUNK = 20_000  # pairs compared at once
 
 
@@ -38,26 +43,18 @@ def copies_among(signatures: np.ndarray, rows: np.ndarray, kinds: Sequence[np.nd
 
     `kinds` have a value for each signature. Of an image with many copies, only the few nearest are found.
     """
-    if signatures["windowed"][rows].sum() * 2 >= len(rows):  # all are scans, so none is an export of another
-        rows = rows[~signatures["windowed"][rows]]
-    rows = rows[signatures["content"][rows] > Content.BLANK]
+    rows = _worth_searching(signatures, rows)
     if not len(rows):
         return pd.DataFrame({"one": rows, "other": rows, "likeness": np.empty(0)})
     neighbours = nearest(signatures["key"][rows], [kind[rows] for kind in kinds])
-    exists = neighbours >= 0
-    one = rows[np.nonzero(exists)[0]]
-    other = rows[neighbours[exists]]
+    places, ranks = np.nonzero(neighbours >= 0)
+    one = rows[places]
+    other = rows[neighbours[places, ranks]]
     outline = _at_best(_outline_correlation, signatures["outline"], one, other)
-
-    def third_best(alike: np.ndarray) -> np.ndarray:
-        table = np.ones((len(signatures), neighbours.shape[1]), np.float32)
-        table[one, np.nonzero(exists)[1]] = alike
-        return np.sort(table, axis=1)[:, -3]
-
-    background = third_best(outline)
-    small_background = np.ones_like(background)
-    if signatures["small"][rows].any():
-        small_background = third_best((outline + _at_best(_texture_correlation, signatures["coarse"], one, other)) / 2)
+    coarse = _at_best(_texture_correlation, signatures["coarse"], one, other)
+    alike = np.ones((len(signatures), neighbours.shape[1]), np.float32)
+    alike[one, ranks] = (outline + coarse) / 2
+    background = np.sort(alike, axis=1)[:, -3]
 
     pairs = pd.DataFrame({"one": np.minimum(one, other), "other": np.maximum(one, other)})
     pairs = pairs[outline >= _OUTLINE[0]].drop_duplicates()
@@ -65,13 +62,16 @@ def copies_among(signatures: np.ndarray, rows: np.ndarray, kinds: Sequence[np.nd
     likeness = np.empty(len(pairs))
     for part in _chunks(len(pairs)):
         first, second = ends[part].T
-        likeness[part] = _confirm(
-            signatures[first],
-            signatures[second],
-            background=background[ends[part]].max(1, keepdims=True),
-            small_background=small_background[ends[part]].max(1, keepdims=True),
-        )
+        higher = np.maximum(background[first], background[second])
+        likeness[part] = _confirm(signatures[first], signatures[second], higher[:, None])
     return pairs.assign(likeness=likeness)[likeness > 0]
+
+
+def _worth_searching(signatures: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    windowed = signatures["windowed"][rows]
+    if 2 * windowed.sum() >= len(rows):  # every image is a scan, so none is an export through a window
+        rows = rows[~windowed]
+    return rows[signatures["content"][rows] > Content.BLANK]
 
 
 def _at_best(
@@ -88,17 +88,17 @@ def _chunks(count: int) -> list[slice]:
     return [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)]
 
 
-def _confirm(one: np.ndarray, other: np.ndarray, background: np.ndarray, small_background: np.ndarray) -> np.ndarray:
+def _confirm(one: np.ndarray, other: np.ndarray, background: np.ndarray) -> np.ndarray:
     """The mean of the outlines' and the fine textures' correlation for copies, and 0 for other pairs."""
     outline = _outline_correlation(one["outline"], other["outline"])
     coarse = _texture_correlation(one["coarse"], other["coarse"])
     fine = _texture_correlation(one["fine"], other["fine"])
 
     fine_agrees = fine >= np.interp(outline, _OUTLINE, _FINE)
-    stands_out = (small_background <= _SMALL_BACKGROUND) & ((outline + coarse) / 2 >= small_background + _SMALL_MARGIN)
+    stands_out = (background <= _SMALL_BACKGROUND) & ((outline + coarse) / 2 >= background + _SMALL_MARGIN)
     small_agrees = fine_agrees & (fine >= _SMALL_FINE) | (coarse >= _SMALL_COARSE) | stands_out
     agrees = np.where((one["small"] | other["small"])[:, None], small_agrees, fine_agrees)
-    agrees |= (outline >= _SAME_OUTLINE) & (background <= _PLAIN_BACKGROUND)
+    agrees |= (outline >= _SAME_OUTLINE[0]) & (background <= np.interp(outline, _SAME_OUTLINE, _NO_LOOKALIKES))
     # Between two flat images the texture is only the edges over again, and confirms nothing.
     textured = np.maximum(one["content"], other["content"]) == Content.TEXTURED
     return (agrees * (outline >= _OUTLINE[0]) * (outline + fine) / 2).max(1) * textured

@@ -118,7 +118,7 @@ def test_slices_of_air_with_the_same_head_rest_tie_nobody(units, patients):
     rest = np.full((256, 256), -1000, np.float32)
     for radius, thickness, value in [(100, 20, -920), (110, 2, 200), (90, 2, 100)]:
         cv2.ellipse(rest, (128, 128), (radius, radius), 0, 0, 180, value, thickness)
-    slices = rest + np.random.default_rng(0).normal(0, 4, (patients, 256, 256))
+    slices = rest + np.random.default_rng(0).normal(0, 2, (patients, 256, 256))
     assert not pairs_among([Frame(pixels[..., None], units) for pixels in slices])
 
 

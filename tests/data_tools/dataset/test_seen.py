@@ -58,11 +58,12 @@ def test_copies_are_recognised_when_the_runs_dataset_is_gone(tmp_path, stores_si
     assert set(seen_images(tmp_path, foreign)) == set(used.str.replace(".png", ".jpg")) - {"normal/blank.jpg"}
 
 
-def test_another_slice_of_a_training_series_is_recognised_and_no_uid_is_stored(tmp_path):
+@pytest.mark.parametrize("tag", ["SeriesInstanceUID", "StudyInstanceUID"])
+def test_another_slice_of_a_training_study_is_recognised_and_no_uid_is_stored(tmp_path, tag):
     uids = [generate_uid(entropy_srcs=[str(number)]) for number in range(8)]
     for seed, (side, number) in enumerate([("own", n) for n in range(6)] + [("foreign", n) for n in range(5, 8)]):
         path = tmp_path / side / "in" / ("ill", "normal")[number % 2] / f"{number}.dcm"
-        dicom(path, noise(seed), SeriesInstanceUID=uids[number], ImagePositionPatient=[0, 0, seed])
+        dicom(path, noise(seed), ImagePositionPatient=[0, 0, seed], **{tag: uids[number]})
     write_seen(tmp_path, saved(tmp_path / "own"), np.arange(6))
     assert seen_images(tmp_path, saved(tmp_path / "foreign")).tolist() == ["normal/5.dcm"]
     assert uids[5] not in (tmp_path / "seen.txt").read_text()
