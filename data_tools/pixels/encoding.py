@@ -30,10 +30,10 @@ def png_bytes(picture: np.ndarray) -> bytes:
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     chunks = {
         b"IHDR": struct.pack(">IIBB3x", width, height, 8, _COLOUR_TYPES[channels]),
-        b"IDAT": bytes(imagecodecs.deflate_encode(filtered.tobytes(), level=1)),
+        b"IDAT": imagecodecs.deflate_encode(filtered, level=1),  # type: ignore[arg-type] # any buffer will do
         b"IEND": b"",
     }
-    parts = [_SIGNATURE]
+    parts: list[bytes | bytearray] = [_SIGNATURE]
     for name, content in chunks.items():
         checksum = zlib.crc32(content, zlib.crc32(name))
         parts += [struct.pack(">I", len(content)), name, content, struct.pack(">I", checksum)]

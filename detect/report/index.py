@@ -12,7 +12,7 @@ from detect.evaluation.tables import Predictions
 from detect.inference.predictor import Predictor
 from detect.inference.result import FAILED, INCOMPLETE, NEGATIVE
 from detect.outputs.pictures import Pictures
-from detect.report.index_tables import joined_by_patient, true_box_table, viewer_tables
+from detect.report.index_tables import boxed_elsewhere, joined_by_patient, true_box_table, viewer_tables
 from detect.report.page import Link, counted, write_page
 from detect.report.viewer.content import (
     Boxes,
@@ -63,6 +63,8 @@ def _content(
     leading = len(models) - 1  # the fused model where there is one
 
     image_calls = _calls(images, task, _image_classes(images, models, task))
+    true_boxes = true_box_table(pictures.truths)
+    image_calls["elsewhere"] = images["image_id"].isin(boxed_elsewhere(boxes, true_boxes))
     patient_calls = _calls(patients, task, pd.Series(joined_by_patient(image_calls["classes"], images["group"])))
     patient_calls["incomplete"] = patients["undecided"]
     suspicion = of_images[leading].probabilities
@@ -81,7 +83,7 @@ def _content(
         patients=Rows(patients["group"].tolist(), facts_of(patients, task), of_patients),
         layout=layout_of(images, patients, whole=True),
         pictures=_picture_set(images, pictures, window_names(predictor.description.preprocessing)),
-        true_boxes=Boxes.of(true_box_table(pictures.truths), images["image_id"]),
+        true_boxes=Boxes.of(true_boxes, images["image_id"]),
         lists=[
             Worklist("patients", "Patients", "patients", patient_order, opinion=0),
             Worklist("images", "Images", "images", _ranked(image_calls, suspicion), opinion=0),

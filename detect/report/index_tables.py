@@ -77,3 +77,13 @@ def _patient_truth(images: pd.DataFrame) -> dict[str, np.ndarray]:
 def true_box_table(truths: Mapping[str, Truth]) -> pd.DataFrame:
     rows = [(image_id, box.name, *box.corners) for image_id, truth in truths.items() for box in truth.boxes]
     return pd.DataFrame(rows, columns=["image_id", "class", *CORNERS])
+
+
+def boxed_elsewhere(boxes: pd.DataFrame, true_boxes: pd.DataFrame) -> set[str]:
+    """The images with both kinds of box, on which none touches a true one."""
+    pairs = boxes.astype({"image_id": object}).merge(
+        true_boxes.astype({"image_id": object}), on="image_id", suffixes=("", "_true")
+    )
+    across = (pairs["x1"] < pairs["x2_true"]) & (pairs["x1_true"] < pairs["x2"])
+    down = (pairs["y1"] < pairs["y2_true"]) & (pairs["y1_true"] < pairs["y2"])
+    return set(pairs["image_id"]) - set(pairs["image_id"][across & down])

@@ -5,7 +5,7 @@ import pytest
 from data_tools.status import Status
 from data_tools.task import Task
 from detect.outputs.truth import Truth
-from detect.report.index_tables import viewer_tables
+from detect.report.index_tables import boxed_elsewhere, viewer_tables
 from detect.report.viewer.content import layout_of
 from detect.report.viewer.readings import calls_of, verdicts_of
 
@@ -48,3 +48,10 @@ def test_what_was_not_seen_of_a_patient_is_left_open():
     assert patients["status"].tolist() == ["negative", "positive", ""]
     assert images["result"].iloc[-1] == "failed"  # so that the third patient can be opened
     np.testing.assert_array_equal(layout_of(images, patients, whole=True).after_gaps, [7])
+
+
+def test_a_box_is_elsewhere_only_if_none_on_its_image_touches_a_true_one():
+    columns = ["image_id", "x1", "y1", "x2", "y2"]
+    true = pd.DataFrame([[name, 10, 10, 20, 20] for name in "abc"], columns=columns)
+    found = [["a", 0, 0, 5, 5], ["a", 19, 19, 30, 30], ["b", 10, 20, 20, 30], ["d", 0, 0, 5, 5]]
+    assert boxed_elsewhere(pd.DataFrame(found, columns=columns), true) == {"b"}

@@ -13,6 +13,7 @@ from detect.evaluation.operating import OperatingPoints
 from detect.report.viewer.content import Coded, Reading
 
 UNBOXED = "ill but unboxed"
+_ELSEWHERE = "box elsewhere"  # a hit by luck: no box touches a true one
 
 
 class Tone(StrEnum):
@@ -53,9 +54,13 @@ def _classes(joined: str) -> list[str]:
     return joined.split("|") if joined else []
 
 
+def _listed(joined: str) -> str:
+    return joined.replace("|", ", ")
+
+
 def truth_in_words(status: str, label: str, has_boxes: bool) -> str:
     """Never "positive", which the pages keep for what a model says."""
-    names = ", ".join(_classes(label))
+    names = _listed(label)
     if status == Status.BOXED:
         return names
     if status == Status.POSITIVE:
@@ -69,7 +74,7 @@ def facts_of(table: pd.DataFrame, task: Task) -> Coded:
     """From `status`, `label`, `split` and `problem`, each of which may be empty or absent."""
 
     def describe(status: str, label: str, split: str, problem: str, ill: bool) -> Facts:
-        return Facts(truth_in_words(status, label, task.has_boxes), ill, _classes(label), split, problem)
+        return Facts(truth_in_words(status, label, task.has_boxes), ill, _classes(label), _listed(split), problem)
 
     cells = table.reindex(columns=["status", "label", "split", "problem"]).astype(object).fillna("")
     return Coded.of(cells.assign(ill=has_finding(cells["status"]) & task.has_any), describe)
@@ -138,13 +143,17 @@ def reading_of(
 
 
 def verdicts_of(calls: pd.DataFrame, truth: pd.DataFrame, task: Task) -> Coded:
-    """`truth` has `status` and `label` for the rows of `calls`; for images, also their `patient_status`."""
+    """`truth` has `status` and `label` for the rows of `calls`; for images, also their `patient_status`.
+
+    `calls` may mark rows as `incomplete`, or as having their boxes `elsewhere`.
+    """
     status = truth["status"]
     unboxed = is_unboxed(status)
     if "patient_status" in truth:
         unboxed |= ~is_known(status) & is_unboxed(truth["patient_status"])
     cells = calls[["result", "tone", "classes"]].assign(
         incomplete=calls.get("incomplete", False),
+        elsewhere=calls.get("elsewhere", False),
         label=truth["label"],
         ill=has_finding(status),
         known=is_known(status) & (status != ""),
@@ -155,10 +164,12 @@ def verdicts_of(calls: pd.DataFrame, truth: pd.DataFrame, task: Task) -> Coded:
 
 def _verdict(
     task: Task,
+    *,
     result: str,
     tone: str,
     classes: str,
     incomplete: bool,
+    elsewhere: bool,
     label: str,
     ill: bool,
     known: bool,
@@ -171,6 +182,8 @@ def _verdict(
         outcomes.append(Outcome.MISS)
     elif known and tone == Tone.CLEAR:
         outcomes.append(Outcome.CORRECT_NEGATIVE)
+    if elsewhere:
+        outcomes.append(_ELSEWHERE)
     if unboxed:
         outcomes.append(UNBOXED)
     results = [result, "incomplete"] if incomplete and tone == Tone.FINDING else [result]
@@ -182,7 +195,7 @@ def _flagged_outcomes(task: Task, ill: bool, called: set[str], true: set[str]) -
         return [Outcome.FALSE_ALARM]
     # Where classes exclude each other a model names one, though a patient's images may show several.
     right = called <= true if task.exclusive else called == true
-    if right or not (called and true):
+    if right or not (task.classes and called and true):
         return [Outcome.HIT]
     return [Outcome.HIT, Outcome.WRONG_CLASS] if task.has_any else [Outcome.WRONG_CLASS]
 
