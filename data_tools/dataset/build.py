@@ -66,7 +66,10 @@ def tabulate(
     found["cluster"] = tie_groups(found, identities, duplicates)
 
     split = earlier.extend if earlier else assign_splits
-    images = split(found, supplied_splits(found, labelled.splits, inputs.splits), settings, notes)
+    supplied = supplied_splits(found, labelled.splits, inputs.splits)
+    if (supplied != "").any():
+        notes.add("splits supplied", sorted(set(supplied) - {""}), "they came with the data, and were not drawn here")
+    images = split(found, supplied, settings, notes)
     patients = patient_table(images, labelled.task.negative)
     split_of = patients.set_index("group")["split"]
     if earlier:

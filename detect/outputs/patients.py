@@ -18,7 +18,8 @@ def patient_table(
     numbers, groups = pd.factorize(scored["group"])
     patients = pd.DataFrame({"group": groups, "images": np.bincount(numbers), "result": ""})
     if len(patients):
-        columns = operating.apply(pool_by_patient(Predictions(scored, None).scores(), numbers), task, "patient")
+        pooled = pool_by_patient(Predictions(scored, None).scores(), numbers, task)
+        columns = operating.apply(pooled, task, "patient")
         readings = [reading_of(row, task) for row in pd.DataFrame(columns).to_dict("records")]
         patients = patients.drop(columns="result").assign(**columns, result=readings)
     if unseen := sorted(set(problems) - set(groups)):

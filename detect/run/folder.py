@@ -131,7 +131,7 @@ class Run:
         raise UserError(problems[0] if problems else f"The dataset of {self.path} was not found. Give --dataset.")
 
     def fold_of_rows(self) -> np.ndarray:
-        """For each row of the dataset, the fold that held it out, or -1 for the test split."""
+        """For each row of the dataset, the fold that held it out, or -1 if it is in none."""
         return np.array(read_text(self.path / FOLDS_FILE).split(), int)
 
     def save_folds(self, fold_of_rows: np.ndarray) -> None:

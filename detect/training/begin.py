@@ -18,7 +18,7 @@ from detect.models.factory import build
 from detect.models.pretrained import IMAGENET_STATISTICS, input_statistics
 from detect.models.registry import classifier_named, detector_named
 from detect.run import Description, places
-from detect.training.parts import assign_folds, taught_rows, taught_task
+from detect.training.parts import assign_folds, taught_task
 from detect.training.plan import DETECTOR_SETTINGS, make_plan
 
 _STATISTICS_IMAGES = 2000  # enough for a mean and a deviation
@@ -35,7 +35,7 @@ def describe(dataset: Dataset, out: Path, config: Config, weights: str, machine:
     classifier = classifier_named(config.backbone)
     models = _models(dataset, config, classifier.takes_backbone)
     assign_folds(dataset, config)
-    rows = taught_rows(dataset, config)
+    rows = dataset.rows("train")
     task = taught_task(dataset.task, dataset.images.iloc[rows])
     if dropped := [name for name in dataset.task.findings if name not in task.findings]:
         say(f"No training image shows {some(dropped, 20)}, so the run will not predict that.")

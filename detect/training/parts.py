@@ -12,7 +12,7 @@ from data_tools.status import has_finding, is_boxed, is_known, is_negative
 from data_tools.task import Task
 from detect.config import Config
 
-_NO_FOLD = -1  # of the test split
+_NO_FOLD = -1  # of the validation and test splits
 
 
 @dataclass(frozen=True)
@@ -45,26 +45,22 @@ def assign_folds(dataset: Dataset, config: Config) -> np.ndarray | None:
         )
     if dataset.task.has_any and not dataset.task.has_boxes and not is_negative(status).any():
         raise UserError(f"{dataset.path} has no negative image to learn from. See --unlabelled of `detect prepare`.")
+    needed = ["train"] if config.folds and not len(dataset.rows("val")) else ["train", "val"]
+    if problems := split_problems(images, needed):
+        raise UserError(f"{dataset.path}: {problems[0]}")
     if not config.folds:
-        if problems := split_problems(images, ["train", "val"]):
-            raise UserError(f"{dataset.path}: {problems[0]}")
         return None
-    rows = dataset.rows("train", "val")
+    rows = dataset.rows("train")  # validation is kept from every fold, to set thresholds on their average
     fold = np.full(len(images), _NO_FOLD)
     fold[rows] = draw(images.iloc[rows], [1] * config.folds, config.split_seed)
     for words, having in {"a box": is_boxed, "a finding": has_finding, "a negative image": is_negative}.items():
         selected = having(status).to_numpy() & (fold != _NO_FOLD)
         if selected.any() and len(np.unique(fold[selected])) < config.folds:
             raise UserError(
-                f"--folds {config.folds} needs at least that many patients with {words} outside the test split, "
+                f"--folds {config.folds} needs at least that many patients with {words} in the training split, "
                 f"one in each fold. There are {images['cluster'][selected].nunique()}."
             )
     return fold
-
-
-def taught_rows(dataset: Dataset, config: Config) -> np.ndarray:
-    """Those that some network trains on."""
-    return dataset.rows("train", "val") if config.folds else dataset.rows("train")
 
 
 def taught_task(task: Task, images: pd.DataFrame) -> Task:

@@ -28,7 +28,8 @@ def train_run(
 ) -> Run:
     description = run.description
     parts = make_parts(dataset, cluster.first(partial(_folds, run, dataset)))
-    needed = np.concatenate([rows for part in parts for rows in (part.train, part.val)])
+    val_rows = dataset.rows("val")
+    needed = np.concatenate([val_rows, *(rows for part in parts for rows in (part.train, part.val))])
     open_images = partial(CachedImages, dataset, description.preprocessing, description.plan.slices, needed)
 
     def fill_cache() -> None:
@@ -51,11 +52,17 @@ def train_run(
             fit(job, weights, observers)
             cluster.first(partial(run.checkpoint(member).unlink, missing_ok=True))
 
-    held_out = []
-    for fold, part in enumerate(parts):
+    def scored(rows: np.ndarray, fold: int | None = None) -> Predictions:
         engine = TorchEngine.load(run, fold=fold, device=machine.device)
-        held_out.append(score_together(engine, source, part.val, description.task, cluster))
-    return cluster.first(partial(_finish, run, dataset, Predictions.join(held_out)))
+        return score_together(engine, source, rows, description.task, cluster)
+
+    # Thresholds are set on the model that predicts: an average of folds scores differently from each of them.
+    trained_on_val = any(np.isin(val_rows, part.train).any() for part in parts)  # as stored folds may have
+    if len(val_rows) and not trained_on_val:
+        held_out = scored(val_rows)
+    else:
+        held_out = Predictions.join([scored(part.val, fold) for fold, part in enumerate(parts)])
+    return cluster.first(partial(_finish, run, dataset, held_out))
 
 
 def _folds(run: Run, dataset: Dataset) -> np.ndarray | None:

@@ -8,6 +8,7 @@ from helpers import TINY, blobs, noise, save, write
 
 import detect
 from data_tools.errors import UserError
+from detect.evaluation.evidence import Evidence
 
 FEW = {"resamples": 50}
 
@@ -119,15 +120,17 @@ def test_runs_of_several_seeds_are_pooled(study, tmp_path):
     assert "s1/detector minus s2/detector" in set(found.differences["model"])
 
 
-def test_cross_validation_keeps_test_outside_and_predicts_with_all_folds(study, tmp_path):
+def test_cross_validation_sets_thresholds_on_the_average_of_its_folds(study, tmp_path):
     run = detect.train(study / "data", tmp_path / "run", epochs=1, folds=3, set=TINY)
     images = run.dataset().images.assign(fold=run.fold_of_rows())
-    assert ((images["fold"] < 0) == (images["split"] == "test")).all()
+    assert ((images["fold"] < 0) == (images["split"] != "train")).all()
     assert images.groupby("group")["fold"].nunique().max() == 1
     assert set(images["fold"][images["status"] == "boxed"]) == {-1, 0, 1, 2}
     found = detect.compare(run.path, tmp_path / "out", set=FEW)
     counts = by_name(found.out_of_fold)["classifier", "image"][["tp", "fp", "fn", "tn"]]
-    assert counts.sum() == (images["split"] != "test").sum()
+    assert counts.sum() == (images["split"] == "train").sum()
+    averaged = found.sources[0].val.images["classifier_score"]
+    assert Evidence.load(run.evidence_file).scores["classifier_score"] == pytest.approx(averaged.to_numpy(), abs=1e-5)
     first = found.measured[0].predictions.images.iloc[0]
     (result,) = detect.load(run.path).predict(study / "images" / first["image_id"])
     assert result.decision("fused").score == pytest.approx(first["fused_score"], abs=1e-4)
