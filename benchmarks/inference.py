@@ -14,7 +14,6 @@ from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
 import detect
-from detect.machine import reuse_memory
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run")
@@ -23,7 +22,6 @@ parser.add_argument("--count", type=int, default=1500)
 parser.add_argument("--yolo-python")
 parser.add_argument("--yolo-weights", default="yolo26n.yaml")
 options = parser.parse_args()
-reuse_memory()  # as the command line does
 size = detect.Run.load(options.run).description.plan.size[0]
 
 with tempfile.TemporaryDirectory() as name:

@@ -8,13 +8,11 @@ import tempfile
 from pathlib import Path
 
 import detect
-from detect.machine import reuse_memory
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("dataset")
 parser.add_argument("--minutes", type=float, default=2)
 options = parser.parse_args()
-reuse_memory()  # as the command line does
 dataset = detect.Dataset.load(options.dataset)
 table = dataset.images[["image_id", "group", "split"]].merge(dataset.boxes, how="left")
 patients = dataset.patients.query("split == 'train'")["group"].sample(frac=0.75, random_state=0)

@@ -17,7 +17,6 @@ from matplotlib.figure import Figure
 import detect
 from data_tools.status import has_box_truth
 from data_tools.tables import CORNERS
-from detect.machine import reuse_memory
 
 
 def write_yolo_layout(dataset, folder):
@@ -51,7 +50,6 @@ def main():
     parser.add_argument("--yolo-python", help="the Python of an environment that has ultralytics")
     parser.add_argument("--yolo-weights", default="yolo26n.yaml", help="random weights; or the path of yolo26n.pt")
     options = parser.parse_args()
-    reuse_memory()  # as the command line does
     dataset = detect.Dataset.load(options.dataset)
     out = options.out.resolve()
     runs = []

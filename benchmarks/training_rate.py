@@ -13,7 +13,6 @@ from common import show_rates, torchvision_detector
 
 import detect
 from detect.inference.scoring import CachedImages
-from detect.machine import reuse_memory
 from detect.models.devices import autocast, probe
 from detect.models.layers import to_input
 from detect.training.loading import Samples, collate
@@ -89,7 +88,6 @@ def main():
     parser.add_argument("--set", action="append", default=[])
     options = parser.parse_args()
     device = probe().device
-    reuse_memory()  # as the command line does
     settings = ["crop=0", "slices=1", *options.set]
     if options.batch:
         settings.append(f"batch_size={options.batch}")

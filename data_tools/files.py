@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from charset_normalizer import from_bytes
 
-from data_tools.errors import UserError, some
+from data_tools.errors import UserError
 from data_tools.limits import MAX_CONFIG_BYTES, MAX_LABEL_BYTES
 
 # What Excel and Notepad save. With more to choose from, a few accents are taken for another alphabet.
@@ -91,10 +91,3 @@ def pointer(target: Path, origin: Path) -> list[str]:
     with suppress(ValueError):  # Windows has no relative path between drives
         ways.insert(0, Path(os.path.relpath(target.resolve(), origin.resolve())).as_posix())
     return ways
-
-
-def refuse_overwrite(folder: Path, names: Sequence[str], advice: str = "") -> None:
-    if present := [name for name in names if (folder / name).exists()]:
-        raise UserError(
-            f"{folder} already holds results ({some(present, 3)}). Choose another --out, or add --overwrite{advice}."
-        )

@@ -3,14 +3,10 @@
 Each command is the function of the same name. Names load on first use, so importing costs nothing.
 """
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-# These libraries call home on import unless told not to.
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+from detect.extras import no_calls_home
 
 if TYPE_CHECKING:
     from data_tools.dataset.folder import Dataset as Dataset
@@ -41,7 +37,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'detect' has no attribute '{name}'")
-    return getattr(import_module(_HOMES[name]), name)
+    with no_calls_home():
+        return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 import detect
 from data_tools.errors import UserError
+from detect.extras import NO_CALLS_HOME
 from detect.machine import reuse_memory
 
 app = typer.Typer(
@@ -144,6 +145,7 @@ def _own_the_process() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
     warnings.filterwarnings("ignore", module="pydicom")  # real files break the standard in harmless ways
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # work is spread over images
+    os.environ.update(NO_CALLS_HOME)
     reuse_memory()
 
 

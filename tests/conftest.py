@@ -18,6 +18,24 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_state_folder(tmp_path_factory):
+    """Runs remember where their datasets are, and the tests' must not be among the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """With NO_SKIPS, as in CI, only the want of a GPU excuses a test."""
+    report = yield
+    if report.skipped and os.environ.get("NO_SKIPS") and "needs a GPU" not in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = f"{item.nodeid} was skipped: {report.longrepr}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def study(tmp_path_factory):
     """A folder with images/, labels.csv, a dataset `data`, a run `run` and its `results`. Not to be changed."""

@@ -1,6 +1,5 @@
 """Rules about the project as a whole."""
 
-import ast
 import json
 import re
 import shutil
@@ -19,25 +18,35 @@ import detect
 from detect.config import Config
 
 
-@pytest.mark.parametrize(
-    ("package", "barred"),
-    [("data_tools", {"torch", "detect"}), ("detect/evaluation", {"torch"}), ("detect/report", {"torch"})],
-)
-def test_import_rules(package, barred):
-    paths = [path.relative_to(ROOT) for path in (ROOT / package).rglob("*.py")]
-    for path in paths:  # imports inside functions too
-        for node in ast.walk(ast.parse((ROOT / path).read_text())):
-            names = (
-                [a.name for a in node.names] if isinstance(node, ast.Import) else [getattr(node, "module", "") or ""]
-            )
-            assert not {name.partition(".")[0] for name in names} & barred, path
+def test_evaluation_and_reports_load_without_torch():
+    """import-linter checks our own imports; this also sees what other libraries bring in."""
+    packages = ["data_tools", "detect/evaluation", "detect/report"]
+    paths = [path.relative_to(ROOT) for package in packages for path in (ROOT / package).rglob("*.py")]
     modules = ", ".join(".".join(path.with_suffix("").parts) for path in paths)
-    assert (
-        subprocess.run(
-            [sys.executable, "-c", f"import sys, {modules}; sys.exit(bool({barred} & set(sys.modules)))"]
-        ).returncode
-        == 0
-    )
+    code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+UNTOUCHED = """
+import ctypes, json, os, sys, warnings, cv2, PIL.Image, pydicom, torch, timm, pytorch_lightning
+def state():
+    ours = [name for name in os.environ if "TELEMETRY" in name or "ALBUMENTATIONS" in name or "OPENCV" in name]
+    hidden = [entry for entry in warnings.filters if "pydicom" in str(entry)]
+    return ours, hidden, cv2.getNumThreads(), PIL.Image.MAX_IMAGE_PIXELS, torch.get_num_threads(), torch.get_rng_state().tolist()
+sys.addaudithook(lambda event, arguments: event == "ctypes.dlsym" and arguments[1] == "mallopt" and os._exit(9))
+cv2.setNumThreads(3)
+before = state()
+import detect
+assert {"prepare", "train", "compare", "predict", "export", "demo", "load"} <= set(dir(detect))
+detect.prepare(sys.argv[1], "data", config="rsna-cspine")
+detect.train("data", "run", epochs=1, only="classifier", set=json.loads(sys.argv[2]))
+detect.predict("run", sys.argv[1], "found", overlays="none")
+assert state() == before
+"""
+
+
+def test_the_library_leaves_the_process_as_it_was(ct_study, tmp_path):
+    subprocess.run([sys.executable, "-c", UNTOUCHED, ct_study / "phantom", json.dumps(TINY)], cwd=tmp_path, check=True)
 
 
 def test_albumentations_stays_behind_one_module():
@@ -103,7 +112,7 @@ def test_with_weights_on_disk_no_command_opens_a_connection(ct_study, tmp_path, 
     (model / "refs/main").write_text("0")
     save_file(timm.create_model("test_resnet").state_dict(), model / "snapshots/0/model.safetensors")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.delenv("NO_ALBUMENTATIONS_UPDATE")
+    monkeypatch.delenv("NO_ALBUMENTATIONS_UPDATE", raising=False)
     series = str(next((ct_study / "phantom/train_images").iterdir()))
     commands = [
         ["prepare", str(ct_study / "phantom"), "--config", "rsna-cspine", "--out", "data"],

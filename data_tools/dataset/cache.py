@@ -18,7 +18,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from data_tools.console import track
-from data_tools.dataset.folder import Dataset
+from data_tools.dataset.folder import CACHE, Dataset
 from data_tools.errors import UserError
 from data_tools.files import atomic
 from data_tools.parallel import map_on_all_cores
@@ -110,7 +110,7 @@ def open_cache(dataset: Dataset, preprocessing: Preprocessing, rows: np.ndarray)
 
 def _writable_folder(dataset: Dataset) -> Path:
     """In the dataset or, if that is read-only, among the user's caches."""
-    folder = dataset.path / "cache"
+    folder = dataset.path / CACHE
     if not os.access(folder if folder.exists() else dataset.path, os.W_OK):
         folder = user_cache_path("detect") / "pixels"
     folder.mkdir(parents=True, exist_ok=True)

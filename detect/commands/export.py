@@ -8,7 +8,7 @@ from data_tools.files import write_json
 from data_tools.results import Kind, output_folder
 from detect.exporting.graph import interface, write_onnx
 from detect.exporting.quantize import quantize_where_accurate
-from detect.extras import require_extra
+from detect.extras import no_calls_home, require_extra
 from detect.inference.onnx_engine import graph_file
 from detect.run import EXPORT_FILE, Run
 from detect.run.folder import EVIDENCE_FILE
@@ -21,6 +21,7 @@ _EXPORT = Kind(
 )
 
 
+@no_calls_home()
 def export(run: str | Path, out: str | Path, *, int8: bool = False, overwrite: bool = False) -> Path:
     """Write a run's models as ONNX, with all that is needed to feed them and to read their outputs."""
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")

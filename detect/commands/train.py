@@ -12,11 +12,12 @@ from pytorch_lightning.loggers import Logger
 from data_tools.console import say
 from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError, some
+from data_tools.parallel import one_opencv_thread
 from data_tools.results import locked
 from data_tools.settings import DataSettings
 from detect.config import Config, LoggerName, ModelName, Overrides, make_config
 from detect.machine import Machine
-from detect.models.devices import explain_out_of_memory, probe
+from detect.models.devices import explain_out_of_memory, probe, reserve_heap
 from detect.run import Run, places
 from detect.run.description import PATH_SETTINGS
 from detect.training.begin import describe
@@ -74,6 +75,8 @@ def train(
 
     with ExitStack() as stack:
         stack.enter_context(borrowed_process("pytorch_lightning", "lightning_fabric", "timm"))
+        stack.enter_context(one_opencv_thread())
+        _heap = reserve_heap()
         cluster = stack.enter_context(join_cluster(settings.device))
         machine = probe(settings.device)
         if machine.device == "cuda":

@@ -10,7 +10,7 @@ import numpy as np
 from data_tools.errors import UserError
 from data_tools.parallel import cores
 from data_tools.pixels.preprocessing import to_unit
-from detect.extras import require_extra
+from detect.extras import no_calls_home, require_extra
 from detect.inference.scoring import Outputs
 from detect.models.specification import ROLES
 from detect.run import EXPORT_FILE as EXPORT_FILE
@@ -35,6 +35,7 @@ def to_onnx_input(pixels: np.ndarray) -> dict[str, np.ndarray]:
 class OnnxEngine:
     """Each core takes its own images, which is faster than cores sharing the small layers of one."""
 
+    @no_calls_home()
     def __init__(self, folder: Path, models: Sequence[str], suffix: str = ".onnx") -> None:
         require_extra("onnx", "onnxruntime")
         import onnxruntime

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from detect.inference.scoring import Outputs
-from detect.models.devices import autocast, explain_out_of_memory, probe
+from detect.models.devices import autocast, explain_out_of_memory, probe, reserve_heap
 from detect.models.factory import load_trained
 from detect.models.layers import to_input
 from detect.run import Run
@@ -22,6 +22,7 @@ class TorchEngine:
     def __init__(self, networks: Mapping[str, nn.Module], precision: str) -> None:
         self.networks = networks
         self.precision = precision
+        self._heap: torch.Tensor | None = None
         self.device = next(next(iter(networks.values())).parameters()).device
 
     @classmethod
@@ -42,7 +43,9 @@ class TorchEngine:
             for name, layer in network.named_modules():
                 if precision == "bf16" and ".backbone." in name and type(layer) in (nn.Conv2d, nn.Linear):
                     layer.bfloat16()  # once, where autocast would do it for every batch
-        return cls(networks, precision)
+        engine = cls(networks, precision)
+        engine._heap = reserve_heap()
+        return engine
 
     def batch_size(self, canvas: tuple[int, int]) -> int:
         return max(1, min(_MOST_IMAGES, _PIXELS_A_BATCH[self.device.type] // math.prod(canvas)))

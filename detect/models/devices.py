@@ -13,6 +13,9 @@ from detect.machine import Machine
 
 _AMPERE = 8  # the first compute capability with bf16
 
+_HEAP_BLOCK = 30 << 20  # bytes; from 32 MiB, glibc maps each block by itself
+_HEAP_BLOCKS = 32
+
 
 def probe(device: str | None = None) -> Machine:
     if device == "cuda" and not torch.cuda.is_available():
@@ -40,3 +43,13 @@ def explain_out_of_memory(advice: str) -> Iterator[None]:
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
             raise UserError(f"Out of memory. {advice}") from error
         raise
+
+
+def reserve_heap() -> torch.Tensor:
+    """While the result is held, glibc keeps the memory of freed tensors, and a step faults in no pages anew.
+
+    It returns memory only from the top of its heap, and the result lies above a stretch that was never touched.
+    That does for the library what `reuse_memory` does for the command line, and changes no setting of the process.
+    """
+    torch.empty(_HEAP_BLOCK + 1, dtype=torch.uint8)  # once freed, smaller blocks come from the heap
+    return [torch.empty(_HEAP_BLOCK, dtype=torch.uint8) for _ in range(_HEAP_BLOCKS)][-1]

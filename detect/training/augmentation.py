@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-import albumentations
 import cv2
 import numpy as np
 
 from data_tools.pixels.geometry import areas
 from detect.config import Config
+from detect.extras import no_calls_home
+
+with no_calls_home():
+    import albumentations
 
 _VISIBLE = 0.25  # a true box with less of its area left is dropped
 _GENTLE = 0.1  # the most shift and zoom for an image whose finding could be anywhere

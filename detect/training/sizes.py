@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_tools.dataset.folder import Dataset
-from data_tools.pixels.geometry import Size
+from data_tools.pixels.geometry import Size, Turn
 from data_tools.tables import CORNERS
 
 USUAL_SIDE = 256  # pixels, where nothing asks for more
@@ -41,12 +41,22 @@ def training_rows(dataset: Dataset) -> np.ndarray:
     return rows if len(rows) else np.arange(len(dataset.images))
 
 
+def _extents(dataset: Dataset) -> np.ndarray:
+    """`[N, 2]`: the width and height of each image as the models see it, before it is resized."""
+    extents = dataset.images[["width", "height"]].to_numpy(float, copy=True)
+    for text, rows in dataset.images.groupby("turn").indices.items():
+        extents[rows] = np.column_stack(Turn.parse(text).extent((extents[rows, 0], extents[rows, 1])))
+    return extents
+
+
 def box_sides(dataset: Dataset, canvas: Size, stretch: bool = False, rows: np.ndarray | None = None) -> np.ndarray:
     """The side of a square as large as each box on `rows` (default: every box), after resizing to `canvas`."""
     corners = dataset.boxes[CORNERS].to_numpy(float)
-    scales = np.array(canvas) / dataset.images[["width", "height"]].to_numpy()[dataset.box_rows]
+    extents = _extents(dataset)[dataset.box_rows]
+    scales = np.array(canvas) / extents
     scales = scales if stretch else scales.min(1, keepdims=True)
-    sides = np.sqrt(((corners[:, 2:] - corners[:, :2]) * scales).prod(1))
+    pixel_areas = extents.prod(1) / dataset.images[["width", "height"]].to_numpy()[dataset.box_rows].prod(1)
+    sides = np.sqrt(((corners[:, 2:] - corners[:, :2]) * scales).prod(1) * pixel_areas)
     return sides if rows is None else sides[np.isin(dataset.box_rows, rows)]
 
 
@@ -54,7 +64,7 @@ def choose_size(dataset: Dataset, gpu: bool) -> tuple[Size, str]:
     """The canvas, and the reason for it."""
     means = _GPU if gpu else _CPU
     rows = training_rows(dataset)
-    shapes = dataset.images[["width", "height"]].to_numpy()[rows]
+    shapes = _extents(dataset)[rows]
     native = float(np.median(shapes.max(1)))
     side = min(native, means.usual_side)
     reason = f"the images' longer side is about {native:.0f} px"
