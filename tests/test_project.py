@@ -32,7 +32,8 @@ import ctypes, json, os, sys, warnings, cv2, PIL.Image, pydicom, torch, timm, py
 def state():
     ours = [name for name in os.environ if "TELEMETRY" in name or "ALBUMENTATIONS" in name or "OPENCV" in name]
     hidden = [entry for entry in warnings.filters if "pydicom" in str(entry)]
-    return ours, hidden, cv2.getNumThreads(), PIL.Image.MAX_IMAGE_PIXELS, torch.get_num_threads(), torch.get_rng_state().tolist()
+    threads = cv2.getNumThreads(), torch.get_num_threads()
+    return ours, hidden, threads, PIL.Image.MAX_IMAGE_PIXELS, torch.get_rng_state().tolist()
 sys.addaudithook(lambda event, arguments: event == "ctypes.dlsym" and arguments[1] == "mallopt" and os._exit(9))
 cv2.setNumThreads(3)
 before = state()

@@ -45,7 +45,12 @@ class Preprocessing(PixelSettings):
 
         counts = set(images["channels"])
         if not counts <= {1, 3} and len(counts) > 1:
-            raise UserError(f"The images have different numbers of channels: {some(sorted(counts))}.")
+            usual = images["channels"].mode().iloc[0]
+            odd = images["image_id"][images["channels"] != usual].str.replace(r"#\d+$", "", regex=True).unique()
+            raise UserError(
+                f"Most images have {usual} channels, and {some(odd, 3)} another number. Remove those files or, "
+                "if they are masks or channels of another image, name them like the other cases'."
+            )
         channels = max(counts)
         if counts <= {1, 3}:
             # A few tinted scans among X-rays do not make a colour data set.

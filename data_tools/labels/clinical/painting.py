@@ -46,7 +46,7 @@ class Painting:
             self.count(len(points), int((~landed).sum()))
         # Where the mask is the coarser, its voxels alone would leave holes.
         extent = apply_affine(affine, list(product(*((-0.5, side - 0.5) for side in inside.shape))))
-        for one, _ in (placed for series in self.series for placed in series.around(extent, reach=0)):
+        for one, _ in (series.placed[number] for series in self.series for number in series.around(extent, reach=0)):
             to_mask = np.linalg.inv(affine) @ one.affine
             size = (*one.shape[::-1], 1)
             plane = affine_transform(inside.view(np.uint8), to_mask, output_shape=size, order=0, mode="grid-constant")
@@ -55,14 +55,14 @@ class Painting:
 
     def _scatter(self, name: str, points: np.ndarray, series: Series) -> np.ndarray:
         """Each point marks the nearest slice, so that no thin finding falls between two. True for those that do."""
-        candidates = series.around(
-            np.array(list(product(*zip(points.min(0), points.max(0), strict=True)))), series.reach
-        )
+        extent = np.array(list(product(*zip(points.min(0), points.max(0), strict=True))))
+        numbers = series.around(extent, series.reach)
+        candidates = [series.placed[number] for number in numbers]
         distances = [np.abs(points @ inverse[2, :3] + inverse[2, 3]) for _, inverse in candidates]
-        least = np.min([*distances, np.full(len(points), series.reach)], 0)
+        least = np.min([*distances, np.full(len(points), np.inf)], 0)
         landed = np.zeros(len(points), bool)
-        for (one, inverse), distance in zip(candidates, distances, strict=True):
-            near = np.flatnonzero(distance <= least)
+        for (one, inverse), distance, reach in zip(candidates, distances, series.reach[numbers], strict=True):
+            near = np.flatnonzero(distance <= np.minimum(least, reach))
             pixels = apply_affine(inverse, points[near])[:, 1::-1].round().astype(int)
             on_image = ((pixels >= 0) & (pixels < one.shape)).all(1)
             if on_image.any():
@@ -74,8 +74,8 @@ class Painting:
         """With the `area` of each region."""
         if self._outside > MOST_OUTSIDE * self._voxels:
             raise UserError(
-                f"{self.path}: {self._outside / self._voxels:.0%} of what it marks lies outside the series of "
-                f"{self.series[0]}. Give the whole series that it was drawn on."
+                f"{self.path}: {self._outside / self._voxels:.0%} of what it marks lies outside the slices of "
+                f"{self.series[0]}. Give the whole series that it was drawn on, with no slice missing."
             )
         painted = {one for (one, _), mask in self._masks.items() if mask.any()}
         for (one, name), mask in self._masks.items():
@@ -88,6 +88,8 @@ class Painting:
         """For a file that names its regions itself. One whose images are absent is a finding that matches none."""
         if not self.series:
             return [{"where": str(self.path), "name": f"the images of {self.path.name}", "state": State.POSITIVE}]
+        if self._outside:
+            context.notes.add("regions cut short", [self.path], "a little of them lies outside their series' slices")
         names = context.settings.class_names
         self._masks = {
             (one, name): mask for (one, name), mask in self._masks.items() if not is_background(names.get(name, name))
@@ -96,4 +98,11 @@ class Painting:
         return rows.drop(columns="area").to_dict("records")
 
     def _on(self, one: Slice) -> Row:
-        return {"where": str(self.path), "stated_height": one.shape[0], "stated_width": one.shape[1], **one.row}
+        height, width = one.shape
+        return {
+            "where": str(self.path),
+            "reader": str(self.path),
+            "stated_height": height,
+            "stated_width": width,
+            **one.row,
+        }

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pydicom
 
+from data_tools.catalogue.series import GAP
 from data_tools.errors import UserError, some
 from data_tools.labels.label_file import Context
 from data_tools.labels.source import Row
@@ -20,7 +21,7 @@ from data_tools.pixels.frame import NotAnImage, Unreadable
 from data_tools.pixels.header import Header
 from data_tools.pixels.read import decoding, kind_of
 
-_LONE_THICKNESS = 2.0  # mm, for a series of one slice
+_LONE_THICKNESS = 2.0  # mm, for a lone slice that states none
 _HAIR = 1e-3  # mm
 
 
@@ -31,6 +32,7 @@ class Slice:
     uid: str
     frame_of_reference: str
     shape: tuple[int, int]  # rows, columns
+    thickness: float  # mm, or 0
     affine: np.ndarray | None  # see `plane_affine`
 
     @property
@@ -56,6 +58,10 @@ def plane_affine(data: pydicom.Dataset, index: int) -> np.ndarray | None:
     return create_affine_matrix_from_attributes(list(position), list(orientation), list(spacing))
 
 
+def _thickness(measures: pydicom.Dataset) -> float:
+    return max(abs(float(measures.get(name) or 0)) for name in ("SliceThickness", "SpacingBetweenSlices"))
+
+
 def _slices_of(root: Path, file: str) -> list[Slice]:
     with suppress(NotAnImage, Unreadable), decoding():  # the catalogue reports these
         if kind_of(root / file) == "dicom":
@@ -67,6 +73,7 @@ def _slices_of(root: Path, file: str) -> list[Slice]:
                     uid=instance_uid(data),
                     frame_of_reference=str(data.get("FrameOfReferenceUID", "")),
                     shape=(data.Rows, data.Columns),
+                    thickness=_thickness(holder(data, header.index or 0, "PixelMeasuresSequence")),
                     affine=plane_affine(data, header.index or 0),
                 )
                 for header in frame_headers(data)
@@ -84,24 +91,28 @@ class Series:
         return [Placed(one, np.linalg.inv(one.affine)) for one in self.slices if one.affine is not None]
 
     @cached_property
-    def reach(self) -> float:
-        """How far from a slice's plane a point still lies within it."""
-        positions = np.unique([one.header.position or 0 for one, _ in self.placed])
-        return (float(np.diff(positions).max()) if len(positions) > 1 else _LONE_THICKNESS) / 2 + _HAIR
+    def reach(self) -> np.ndarray:
+        """For each placed slice, how far from its plane a point lies within it. It never spans a missing slice."""
+        positions, numbers = np.unique([one.header.position or 0 for one, _ in self.placed], return_inverse=True)
+        steps = np.diff(positions, prepend=-np.inf, append=np.inf)
+        by_spacing = np.minimum(steps[:-1], steps[1:])[numbers]
+        by_thickness = [GAP * one.thickness or np.inf for one, _ in self.placed]
+        return np.nan_to_num(np.minimum(by_spacing, by_thickness), posinf=_LONE_THICKNESS) / 2 + _HAIR
 
     @cached_property
     def _planes(self) -> np.ndarray:
         """`[slices, 4]`: the distance of a point from each, as a linear function."""
         return np.reshape([inverse[2] for _, inverse in self.placed], (-1, 4))
 
-    def around(self, points: np.ndarray, reach: float) -> list[Placed]:
-        """The slices that pass between the points, or within `reach` of one."""
+    def around(self, points: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
+        """The numbers, in `placed`, of the slices that pass between the points or within `reach` of one."""
         depths = points @ self._planes[:, :3].T + self._planes[:, 3]
-        return [self.placed[number] for number in np.flatnonzero((depths.min(0) <= reach) & (depths.max(0) >= -reach))]
+        return np.flatnonzero((depths.min(0) <= reach) & (depths.max(0) >= -reach))
 
     def nearest(self, point: np.ndarray) -> list[Placed]:
-        """The slice that a point lies in, and any copies of it. None beyond the ends of the series."""
-        return self.around(point[None], np.abs(self._planes @ (*point, 1)).min(initial=self.reach) + _HAIR)
+        """The slice that a point lies in, and any copies of it. None at a gap, or beyond the ends of the series."""
+        least = np.abs(self._planes @ (*point, 1)).min(initial=np.inf) + _HAIR
+        return [self.placed[number] for number in self.around(point[None], np.minimum(least, self.reach))]
 
     def __str__(self) -> str:
         return self.slices[0].file

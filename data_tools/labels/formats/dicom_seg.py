@@ -4,6 +4,7 @@ Frames are laid on the series by their place, so they may be cropped or on anoth
 X-rays, a frame must name its image and have its size. Whole-slide segmentations are not read.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,7 +26,7 @@ def _read(file: LabelFile) -> Iterator[Row]:
     document = highdicom.seg.segread(file.path)
     slices = Slices.of(file.context)
     painting = Painting(file.path, slices.referred_to(document, file.path))
-    names = {segment.SegmentNumber: segment.SegmentLabel for segment in document.SegmentSequence}
+    names = {segment.SegmentNumber: _class_of(segment) for segment in document.SegmentSequence}
     for index in range(document.NumberOfFrames) if painting.series else ():
         segment = holder(document, index, "SegmentIdentificationSequence").get("ReferencedSegmentNumber")
         affine = plane_affine(document, index)
@@ -42,6 +43,13 @@ def _read(file: LabelFile) -> Iterator[Row]:
                     raise UserError(f"{file.path}: its frames have no place, and another size than {one.file}.")
                 painting.mask(one, names[number])[inside] = True
     yield from painting.named_rows(file.context)
+
+
+def _class_of(segment: Any) -> str:
+    """A label that only numbers its coded type, such as "Nodule 2 - Annotation 7", names one object and no class."""
+    label = segment.SegmentLabel
+    kind = segment.SegmentedPropertyTypeCodeSequence[0].CodeMeaning
+    return kind if re.match(rf"{re.escape(kind)}\W*\d", label, re.IGNORECASE) else label
 
 
 def _segments(document: Any, frame: np.ndarray, segment: int | None) -> Iterator[tuple[int, np.ndarray]]:

@@ -1,7 +1,7 @@
 """DICOM RT Structure Sets. A structure's name is its class, and a pixel is inside if its centre is.
 
 Closed contours are matched to slices by their place, and one inside another is a hole. Structures that are
-marked as the body, an organ or an aid to planning are left out, unless there are no others.
+marked as the body, an organ or an aid to planning are left out, unless `class_names` names them.
 """
 
 import re
@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
+from data_tools.errors import UserError
 from data_tools.labels.clinical.documents import DICOM, STRUCTURE_SET, guarded, is_of_class
 from data_tools.labels.label_file import Format, LabelFile
-from data_tools.labels.source import Row
+from data_tools.labels.source import Row, State
 
 if TYPE_CHECKING:
     from data_tools.labels.clinical.painting import Painting
@@ -55,7 +57,7 @@ def _findings(document: Any, file: LabelFile) -> dict[int, str]:
     others = {item.ReferencedROINumber for item in observations if item.get("RTROIInterpretedType") in _NO_FINDING}
     outlines = {number for number, name in names.items() if _OUTLINE.fullmatch(name)}
     asked = {number for number, name in names.items() if name in file.context.settings.class_names}
-    skipped = (outlines if names.keys() <= others | outlines else others | outlines) - asked
+    skipped = (others | outlines) - asked
     items = [f"{file.path.name}, {names[number]}" for number in names if number in skipped]
     file.context.notes.add("structures skipped", items, "they are no findings; name one in class_names to keep it")
     return {number: name for number, name in names.items() if number not in skipped}
@@ -79,6 +81,15 @@ def _fill(painting: "Painting", name: str, points: np.ndarray) -> None:
         painting.mask(one, name)[rows, columns] ^= inside
 
 
+def _require_findings(rows: pd.DataFrame) -> pd.DataFrame:
+    if (rows["state"] == State.EMPTY).all():
+        raise UserError(
+            f"{rows['where'].iloc[0]}: no structure is a finding: all are the body, organs or aids to planning, or "
+            "have no closed contour. To detect one all the same, name it: --set class_names.Lung_L=lung."
+        )
+    return rows
+
+
 RTSTRUCT = Format(
     name="rtstruct",
     title="DICOM RTSTRUCT",
@@ -87,4 +98,5 @@ RTSTRUCT = Format(
     read=guarded(_read),
     needs="a StructureSetROISequence, and contours in its ROIContourSequence",
     per_image=True,
+    finish=_require_findings,
 )

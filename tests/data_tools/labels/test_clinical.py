@@ -116,9 +116,10 @@ def test_the_body_is_no_finding_unless_it_is_asked_for(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["seg", "rtstruct"])
-def test_a_finding_on_an_absent_slice_is_not_lost(tmp_path, kind):
+@pytest.mark.parametrize("absent", [(1,), (1, 2)])
+def test_a_finding_on_an_absent_slice_is_neither_lost_nor_put_on_a_neighbour(tmp_path, kind, absent):
     path = labelled(tmp_path, kind)
-    for number in (1, 2):
+    for number in absent:
         (tmp_path / f"in/ct/{number}.dcm").unlink()
     with pytest.raises(UserError, match="100% of what it marks lies outside"):
         tabulated(tmp_path / "in", path)
