@@ -33,8 +33,8 @@ def draw_confusions(comparison: Comparison, figures: Figures) -> None:
 
 
 def _matrices(comparison: Comparison) -> Iterator[_Matrix]:
-    cohort = comparison.measured[0].cohort
     for source, measured in zip(comparison.sources, comparison.measured, strict=True):
+        cohort = measured.cohort
         for model in measured.predictions.models:
             if (model, "image", "tp") in measured.results:
                 cells = [measured.results[model, "image", name].value for name in ("tn", "fp", "fn", "tp")]

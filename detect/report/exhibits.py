@@ -17,7 +17,7 @@ from detect.report.viewer.content import Boxes, Coded, Content, Rows, Worklist, 
 from detect.report.viewer.embedding import Embedded, Limits, embed, taking_turns
 from detect.report.viewer.readings import UNBOXED, facts_of
 
-# Lower than the comparison's, as a second `prepare` decodes nothing else.
+# Lower than the comparison's, as `prepare` is run again and again, and then decodes nothing else.
 LIMITS = Limits(megabytes=8, images=400, megapixels=300)
 MOST_ENTRIES = 2000  # of one list; a warning may be about every image of a huge dataset
 _SAMPLES = 14  # two rows

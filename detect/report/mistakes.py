@@ -35,7 +35,7 @@ from detect.report.viewer.readings import (
     with_outcome,
 )
 
-# Mail servers commonly take 20 MB, and mail makes a file a third larger.
+# Mail servers commonly take 20 to 25 MB, and mail makes a file a third larger.
 LIMITS = Limits(megabytes=12, images=1000, megapixels=1500)
 _CONTEXT = 2  # slices on each side of a mistake: enough to tell a lesion from a vessel or a partial volume
 _KINDS = {Outcome.MISS: "misses", Outcome.FALSE_ALARM: "false alarms", Outcome.WRONG_CLASS: "wrong classes"}

@@ -158,3 +158,16 @@ def test_a_short_run_on_real_x_rays(tmp_path, visit):
     expect(page.locator("#pane .pixels")).to_have_attribute("alt", names[-1])
     for kind, boxes in {"predicted": found.boxes, "true": dataset.boxes}.items():
         expect(page.locator(f"#pane .marks g.{kind}")).to_have_count(list(boxes["image_id"]).count(names[-1]))
+
+
+def test_images_left_out_to_prevent_a_leak_can_be_seen(tmp_path, visit):
+    folder = blobs(tmp_path, patients=9)
+    shutil.copy(folder / "images/p08_1.png", folder / "images/p00_0.png")
+    rows = [f"p{number:02},{('train', 'val', 'test')[number // 3]}" for number in range(9)]
+    splits = write(folder / "splits.csv", "\n".join(["group,split", *rows]))
+    detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv", splits=splits)
+    page = visit(folder / "data/report.html")
+    expect(page.locator("#panes figcaption")).to_contain_text(["p00_0.png left out", "p08_1.png test truth: spot"])
+    page.click("li.look:has-text('left out') >> a")
+    expect(page.locator("#pane .pixels")).to_have_attribute("alt", "p00_0.png")
+    assert set(listed(page)) == {f"p00_{number}.png" for number in range(4)}

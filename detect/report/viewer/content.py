@@ -79,7 +79,7 @@ class PictureSet:
     windows: list[str]
     stems: list[str]  # empty where an image has no picture
     about: Coded  # of width, height, heat, and `absent`: why there is no picture
-    embedded: dict[str, str] = field(default_factory=dict)  # data URIs, in place of files of these names
+    embedded: dict[str, str] = field(default_factory=dict)  # data URIs, in place of files of these names. Never packed
 
 
 @dataclass(frozen=True)
