@@ -83,7 +83,8 @@ export class Pane {
   }
 
   fit() {
-    this.panzoom.reset({ animate: false });
+    const { x, y } = this.panzoom.getPan();
+    if (x || y || this.panzoom.getScale() !== 1) this.panzoom.reset({ animate: false });
   }
 
   /** @param {number} factor */
