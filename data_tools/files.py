@@ -3,7 +3,8 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,15 @@ def parse_yaml(text: str, where: object) -> Any:
 
 def read_yaml(path: Path) -> Any:
     return parse_yaml(read_text(path, MAX_CONFIG_BYTES), path)
+
+
+def checksum_of(paths: Sequence[Path]) -> str:
+    total = 0
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                total = zlib.crc32(block, total)
+    return f"c{total:08x}"  # the letter keeps spreadsheets from reading a number
 
 
 @contextmanager

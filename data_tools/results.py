@@ -1,23 +1,29 @@
 """Folders of results: only files that detect wrote are replaced, and all of them in one step.
 
-.detect/files.json   which command wrote which files here
+.detect/files.json   which command wrote which files here, and their checksums
 .detect/staging/     the next results, until they are whole
 .detect/moving.json  present while they are moved into place; whoever finds it finishes the move
 .detect/lock
 """
 
+import csv
+import io
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from data_tools.console import say
 from data_tools.errors import UserError, some
-from data_tools.files import read_json, write_json
+from data_tools.files import checksum_of, read_json, read_text, write_json
 
+PAGE_MARK = "Made by detect"  # in the footer of every page
 _OWN = ".detect"
+_ANY_DEPTH = "**"  # in a pattern that the user's own files may well match
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class Kind:
     patterns: tuple[str, ...]  # globs that cover every file that it may write
     marker: str  # a file that it always writes,
     mark: str  # and text in it that no other tool's has. By it a copy made without hidden files is known
+    index: str = ""  # a table that names each of its files that a pattern of any depth covers
 
 
 def staging_folder(folder: Path) -> Path:
@@ -50,9 +57,9 @@ def record(folder: Path, kind: Kind, files: Iterable[str]) -> None:
     write_json(folder / _OWN / "files.json", {"command": kind.command, "files": sorted(files)})
 
 
-def _matching(folder: Path, kind: Kind) -> list[str]:
-    paths = {path for pattern in kind.patterns for path in folder.glob(pattern)}
-    return sorted(path.relative_to(folder).as_posix() for path in paths)
+def _matching(folder: Path, kind: Kind, any_depth: bool = False) -> list[str]:
+    patterns = [pattern for pattern in kind.patterns if (_ANY_DEPTH in pattern) == any_depth]
+    return sorted({path.relative_to(folder).as_posix() for pattern in patterns for path in folder.glob(pattern)})
 
 
 def own_files(folder: Path, kind: Kind) -> list[str]:
@@ -60,10 +67,17 @@ def own_files(folder: Path, kind: Kind) -> list[str]:
     command, files = recorded(folder)
     if command:
         return [name for name in files if (folder / name).is_file()] if command == kind.command else []
-    marker = folder / kind.marker
-    if marker.is_file() and kind.mark.encode() in marker.read_bytes():
-        return [name for name in _matching(folder, kind) if (folder / name).is_file()]
-    return []
+    if not is_marked(folder / kind.marker, kind.mark):
+        return []
+    files = _matching(folder, kind)
+    if kind.index and (folder / kind.index).is_file():
+        named = {cell for row in csv.reader(io.StringIO(read_text(folder / kind.index))) for cell in row}
+        files += [name for name in _matching(folder, kind, any_depth=True) if name in named]
+    return [name for name in files if (folder / name).is_file()]
+
+
+def is_marked(path: Path, mark: str) -> bool:
+    return path.is_file() and mark.encode() in path.read_bytes()
 
 
 def check_writable(folder: Path, kind: Kind, overwrite: bool, inputs: Iterable[Path] = (), advice: str = "") -> None:
@@ -103,13 +117,26 @@ def commit(folder: Path, kind: Kind) -> None:
     new = sorted(path.as_posix() for path in staged if path.parts[0] != _OWN)
     own = own_files(folder, kind)
     _refuse_others(folder, new, own)
+    _keep_edits(folder, own)
+    sums = {name: checksum_of([staging / name]) for name in new}
+    move = {"command": kind.command, "files": new, "checksums": sums, "outdated": sorted(set(own) - set(new))}
     try:
-        move = {"command": kind.command, "files": new, "outdated": sorted(set(own) - set(new))}
         write_json(folder / _OWN / "moving.json", move)
         _finish_move(folder)
     except KeyboardInterrupt:
         _finish_move(folder)
         raise
+
+
+def _keep_edits(folder: Path, own: list[str]) -> None:
+    """What was changed since we wrote it, such as corrected pre-labels, is the user's work."""
+    path = folder / _OWN / "files.json"
+    sums = read_json(path).get("checksums", {}) if path.is_file() else {}
+    for name in own:
+        if name in sums and checksum_of([edited := folder / name]) != sums[name]:
+            copies = (edited.with_stem(f"{edited.stem}.edited{number or ''}") for number in count())
+            kept = shutil.copy2(edited, next(copy for copy in copies if not copy.exists()))
+            say(f"{edited} was changed after detect wrote it, and is kept as {kept}.")
 
 
 def _finish_move(folder: Path) -> None:

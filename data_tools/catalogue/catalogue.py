@@ -15,6 +15,7 @@ from data_tools.catalogue.people import Owners, group_as_told, group_as_trained,
 _ABOUT_THE_FOLDER = re.compile(
     r"readme|licen[cs]e|version|lockfile|dicomdir|md5|sha\d*sum|changelog|notes", re.IGNORECASE
 )
+_NOT_AT_HAND = re.compile(r"\.(gz|bz2|xz|crdownload|download|part|partial|filepart|icloud)$")  # packed, or on its way
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Hints:
     series: Pattern | None = None
     group: Pattern | None = None  # given for these very files
     trained_group: Pattern | None = None  # given for the training set
+    trained_names: Sequence[str] | None = None  # see `name_forms`
     classes: Sequence[str] = ()  # which folders may be named after
 
 
@@ -42,7 +44,7 @@ class Catalogue:
         if hints.group:
             group_as_told(used, hints.group)
         elif hints.trained_group:
-            group_as_trained(used, hints.trained_group, hints.classes)
+            group_as_trained(used, hints.trained_group, hints.trained_names, hints.classes)
         group_the_rest(used)
         for entry in catalogue.having(Fate.IMAGE):
             entry.group = entry.group or entry.file
@@ -82,13 +84,13 @@ class Catalogue:
 
 def _form(file: str) -> tuple[str, bool]:
     """Its extension, where that is no part of a UID, and whether it is numbered."""
-    name = name_of(file)
-    extension = re.search(r"\.[^\W\d]\w{0,5}$", name)
+    name = _NOT_AT_HAND.sub("", name_of(file))
+    extension = re.search(r"\.[^\W\d]\w*$", name)
     return (extension[0].lower(), True) if extension else ("", bool(re.search(r"\d", name)))
 
 
 def _judge_unrecognised(entries: list[Entry]) -> None:
-    """DICOM files often have no extension. An empty or overwritten file that is named like the images was one."""
+    """DICOM files often have no extension. An empty, overwritten or packed file that is named like the images was one."""
     unrecognised = [entry for entry in entries if entry.fate is Fate.UNRECOGNISED]
     forms = {_form(entry.file) for entry in entries if entry.fate is Fate.IMAGE} if unrecognised else ()
     for entry in unrecognised:

@@ -9,7 +9,7 @@ from pathlib import Path
 from data_tools.errors import UserError, some
 from data_tools.pixels.parts import MAY_HAVE_PARTS, channel_files
 from data_tools.pixels.read import EXTENSION
-from data_tools.results import recorded
+from data_tools.results import PAGE_MARK, is_marked, recorded
 
 _DRAWS_PICTURES = ("predict", "compare")  # commands whose results are never anyone's input images
 
@@ -17,7 +17,8 @@ _DRAWS_PICTURES = ("predict", "compare")  # commands whose results are never any
 def list_files(root: Path, skip: Collection[Path] = ()) -> list[str]:
     """Paths under `root` in natural order (2 before 10).
 
-    Left out are hidden files, the folders in `skip`, and the overlays of an earlier `predict`.
+    Left out are the folders in `skip`, the pictures of an earlier `predict`, and hidden files, except those that
+    stand in for a file that iCloud has not downloaded.
     """
     found: list[str] = []
     drawn: set[str] = set()
@@ -31,8 +32,10 @@ def list_files(root: Path, skip: Collection[Path] = ()) -> list[str]:
         command, written = recorded(Path(folder))
         if command in _DRAWS_PICTURES:
             drawn.update(prefix + name for name in written if EXTENSION.search(name))
+        elif "overlays" in folders and "images.csv" in files and is_marked(Path(folder, "index.html"), PAGE_MARK):
+            folders.remove("overlays")
         folders[:] = sorted((name for name in folders if name[0] != "." and name != "__MACOSX"), key=_natural)
-        found += [prefix + name for name in sorted(files, key=_natural) if name[0] != "."]
+        found += [prefix + name for name in sorted(files, key=_natural) if name[0] != "." or name.endswith(".icloud")]
     return [file for file in found if file not in drawn] if drawn else found
 
 

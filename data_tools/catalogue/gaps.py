@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from data_tools.catalogue.entry import Entry, grouped
-from data_tools.catalogue.names import counted
+from data_tools.catalogue.names import folder_of, name_of, numbers_in, shape_of
 from data_tools.catalogue.series import GAP
 
+_WHOLE = 0.1  # of the usual step: lost slices leave a whole number of them
 _FEWEST_TO_BE_REGULAR = 4  # slices, from which equal steps are a way of numbering and not losses
 _FEWEST_TO_BE_SLICES = 3  # loose files of one patient, from which numbers in their names are taken to count slices
 
@@ -20,7 +21,7 @@ def missing_slices(entries: Sequence[Entry], set_aside: Sequence[Entry]) -> Coun
     }
     missing: Counter[str] = Counter()
     for (group, series), members in grouped(entries, lambda entry: (entry.group, entry.series)).items():
-        if len(members) == 1 or series and members[0].header.index is not None:
+        if len(members) == 1:
             continue
         if not series:
             missing[group] += _missing_from_names(members)
@@ -44,14 +45,17 @@ def _skipped_numbers(numbers: list[int]) -> int:
 def _missing_from_names(files: list[Entry]) -> int:
     """Holes in the numbers of a patient's files, where these count from the start and most are there."""
     missing = 0
-    for members in grouped(files, lambda entry: counted(entry.file)[0]).values():
-        numbers = sorted({counted(entry.file)[1] or 0 for entry in members})
-        if (
-            len(numbers) >= _FEWEST_TO_BE_SLICES
-            and numbers[0] <= 1
-            and (skipped := _skipped_numbers(numbers)) <= len(numbers)
-        ):
-            missing += skipped
+    for members in grouped(files, lambda entry: (folder_of(entry.file), shape_of(name_of(entry.file)))).values():
+        # The last number that changes counts the slices.
+        names = [numbers_in(name_of(entry.file)) for entry in members]
+        changing = [place for place, numbers in enumerate(zip(*names, strict=True)) if len(set(numbers)) > 1]
+        runs: dict[tuple[int, ...], set[int]] = {}
+        for name in names if changing else ():
+            runs.setdefault(name[: changing[-1]], set()).add(name[changing[-1]])
+        for numbers in map(sorted, runs.values()):
+            skipped = _skipped_numbers(numbers)
+            if len(numbers) >= _FEWEST_TO_BE_SLICES and numbers[0] <= 1 and skipped <= len(numbers):
+                missing += skipped
     return missing
 
 
@@ -64,8 +68,10 @@ def _missing_in_space(slices: list[Entry], taken: set[int | None]) -> int:
     for number, step in enumerate(steps):
         beside = steps[max(0, number - 1) : number] + steps[number + 1 : number + 2]
         usual = min(steps) if unused is None else max(beside, default=step)
-        same_pass = unused is None or slices[number].header.acquisition == slices[number + 1].header.acquisition
-        by_distance = round(step / usual) - 1 if step > GAP * usual and same_pass else 0
+        same_pass = slices[number].header.acquisition == slices[number + 1].header.acquisition
+        whole_steps = abs(step / usual - round(step / usual)) < _WHOLE
+        is_gap = step > GAP * usual and (unused is None or same_pass and whole_steps)
+        by_distance = round(step / usual) - 1 if is_gap else 0
         missing += by_distance or (unused[number] if unused else 0)
     return missing
 

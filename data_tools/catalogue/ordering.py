@@ -7,7 +7,7 @@ that far, since anonymisers and converters give strangers the same UIDs.
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from data_tools.catalogue.entry import Entry, Fate, grouped
 from data_tools.catalogue.names import Pattern, counted, folder_of
@@ -15,6 +15,7 @@ from data_tools.catalogue.names import Pattern, counted, folder_of
 PixelHashes = Callable[[Sequence[Entry]], list[str | None]]  # None for an image that cannot be decoded
 
 _FEWEST_SLICES = 3  # in a series beside which a lone image in another plane is a scout
+_MOSTLY_REPEATED = 2 / 3  # distinct places for each slice, from which down the repeats are whole passes
 _SAME_PLACE = 2  # decimals of a millimetre
 
 
@@ -24,6 +25,7 @@ def arrange(entries: Sequence[Entry], pattern: Pattern | None, pixel_hashes: Pix
     entries = [entry for entry in entries if entry.fate is not Fate.SCOUT]
     for entry in entries:
         _place(entry, pattern)
+    _gather_lone_slices(entries)
     claimed = grouped((entry for entry in entries if entry.series), _claim)
     crowded = [entry for slices in claimed.values() for entry in _sharing_a_place(slices)]
     hashes = dict(zip(crowded, pixel_hashes(crowded), strict=True))
@@ -43,7 +45,7 @@ def _set_aside_scouts(entries: Sequence[Entry]) -> None:
     scanned = {entry.person or entry.header.study for entry in entries if not entry.header.scout} if scouts else ()
     for entry in scouts:
         if (entry.person or entry.header.study) in scanned:
-            entry.fate, entry.reason = Fate.SCOUT, "it is marked as a localiser or a dose report"
+            entry.fate, entry.reason = Fate.SCOUT, "it is a localiser, a dose report or a screenshot"
 
 
 def _place(entry: Entry, pattern: Pattern | None) -> None:
@@ -60,6 +62,18 @@ def _place(entry: Entry, pattern: Pattern | None) -> None:
     elif header.plane and header.position is not None and (header.series or entry.person):
         entry.series = header.series or folder_of(entry.file) or entry.person
         entry.position = header.position
+
+
+def _gather_lone_slices(entries: Sequence[Entry]) -> None:
+    """Some anonymisers give each file a series UID of its own."""
+    placed = grouped((entry for entry in entries if entry.series and entry.header.study), lambda entry: entry.series)
+    lone = [members[0] for members in placed.values() if len(members) == 1 and not members[0].numbered]
+    for slices in grouped(
+        lone, lambda entry: (folder_of(entry.file), entry.person, entry.header.study, entry.header.acquisition)
+    ).values():
+        if len(slices) >= _FEWEST_SLICES and slices[0].person and _is_one_pass(slices):
+            for entry in slices:
+                entry.series = slices[0].series
 
 
 def _claim(entry: Entry) -> Hashable:
@@ -99,7 +113,11 @@ def _without_copies(slices: list[Entry], hashes: dict[Entry, str | None]) -> lis
             kept = first.setdefault((_spot(entry), pixels or entry.header), entry)
             if kept is not entry:
                 entry.fate, entry.reason = Fate.COPY, kept.image_id
-    return [entry for entry in slices if entry.fate is not Fate.COPY]
+    readable = {_spot(entry) for entry in slices if entry.fate is Fate.IMAGE} if hashes else ()
+    for entry in slices:
+        if entry.fate is Fate.FAILED and _spot(entry) in readable:  # it makes no second pass
+            entry.series = ""
+    return [entry for entry in slices if entry.series and entry.fate is not Fate.COPY]
 
 
 def _is_one_pass(slices: list[Entry]) -> bool:
@@ -139,29 +157,33 @@ def _untangled(slices: list[Entry]) -> list[list[Entry]]:
         return [slices]
     instances = [entry.header.instance for entry in slices]
     counted_once = None not in instances and len(set(instances)) == len(slices)
-    if not counted_once and not slices[0].numbered:  # no scanner writes that: the header is a template
+    mostly_repeated = len(set(map(_spot, slices))) <= _MOSTLY_REPEATED * len(slices)
+    if mostly_repeated and not counted_once and not slices[0].numbered:  # no scanner writes that: it is a template
         for entry in slices:
             entry.patient_id = entry.person = ""
     for key in (lambda entry: folder_of(entry.file), lambda entry: counted(entry.file)[0]):
         parts = list(grouped(slices, key).values())
         if len(parts) < len(slices) and all(map(_is_one_pass, parts)):
             return parts
+    if not mostly_repeated:
+        return _by_visit(slices)
     return _by_instance(slices) if counted_once else [[entry] for entry in slices]
 
 
+def _by_visit(slices: list[Entry]) -> list[list[Entry]]:
+    """The first slice in each place, the second in each place, and so on."""
+    places = grouped(slices, _spot).values()
+    return [[entry for entry in visit if entry] for visit in zip_longest(*places)]
+
+
 def _by_instance(slices: list[Entry]) -> list[list[Entry]]:
-    """Passes are numbered either one after the other, or place by place."""
+    """Passes are numbered either place by place, or one after the other."""
     slices = sorted(slices, key=lambda entry: entry.header.instance or 0)
-    in_turn = sum(_spot(one) == _spot(other) for one, other in pairwise(slices)) > len(slices) / 4
-    passes: dict[int, list[Entry]] = {}
-    visits: Counter[Hashable] = Counter()
-    number = 0
+    if sum(_spot(one) == _spot(other) for one, other in pairwise(slices)) > len(slices) / 4:
+        return _by_visit(slices)
+    passes: list[dict[Hashable, Entry]] = [{}]
     for entry in slices:
-        if in_turn:
-            number = visits[_spot(entry)]
-        elif visits[_spot(entry)]:
-            number += 1
-            visits.clear()
-        visits[_spot(entry)] += 1
-        passes.setdefault(number, []).append(entry)
-    return list(passes.values())
+        if _spot(entry) in passes[-1]:
+            passes.append({})
+        passes[-1][_spot(entry)] = entry
+    return [list(places.values()) for places in passes]

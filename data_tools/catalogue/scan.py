@@ -36,7 +36,7 @@ COLUMNS: dict[str, Any] = {
     "pixel_hash": "",
     "sketch": b"",
 }
-_MEMO_VERSION = f"2 {SKETCH_BYTES} {' '.join(COLUMNS)}"  # raise the number when a column changes its meaning
+_MEMO_VERSION = f"3 {SKETCH_BYTES} {' '.join(COLUMNS)}"  # raise the number when a column changes its meaning
 _WORTH_KEEPING = 1.0  # seconds of decoding
 _TINT = 0.04  # of an image's range: channels that differ by less are grey with JPEG's errors
 _TINTED_SHARE = 0.001  # of the pixels, from which an image has colour

@@ -13,7 +13,7 @@ import pydicom
 
 from data_tools.pixels.frame import NotAnImage, Unreadable, check_limits, frame_indices
 from data_tools.pixels.geometry import Turn
-from data_tools.pixels.header import Header
+from data_tools.pixels.header import DETAILS, Header
 
 _AXIAL = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 # By the axis across the plane, in DICOM's coordinates (left, posterior, superior): the plane's name, the way
@@ -23,7 +23,14 @@ _VIEWS = [
     ("coronal", -1, (1, 0, 0), (0, 0, -1)),
     ("axial", 1, (1, 0, 0), (0, 1, 0)),
 ]
-_ACQUISITION = ("AcquisitionNumber", "EchoNumbers", "TemporalPositionIdentifier", "ConvolutionKernel")
+_ACQUISITION = (
+    "AcquisitionNumber",
+    "EchoNumbers",
+    "TemporalPositionIdentifier",
+    "ConvolutionKernel",
+    "ImageType",
+    "SeriesNumber",
+)
 _SCOUT = re.compile("LOCALIZER|SCOUT|SCREEN SAVE|DOSE_INFO|CT_SOM\\d PROT")
 _MOST_OBLONG = 50  # a pixel's sides; past this the tag is wrong
 _AIR = -1000  # HU. Only CT is stored with so low an intercept
@@ -38,7 +45,7 @@ def salvage_header(path: Path) -> Header:
     data = pydicom.dcmread(path, force=True, stop_before_pixels=True)
     last = max(data.keys())
     del data[last]  # it may be cut short
-    return Header(**_whose(data)) if last > pydicom.tag.Tag("PatientBirthDate") else Header()
+    return Header(**_whose(data)) if last > pydicom.tag.Tag("PatientID") else Header()
 
 
 def storage_class(data: pydicom.Dataset) -> pydicom.uid.UID:
@@ -71,12 +78,21 @@ def holder(data: pydicom.Dataset, index: int, macro: str) -> pydicom.Dataset:
 
 def frame_headers(data: pydicom.Dataset) -> list[Header]:
     common = _whose(data)
-    common["acquisition"] = intern("/".join(_text(data, name) for name in _ACQUISITION))
-    common["scout"] = bool(_SCOUT.search(_text(data, "ImageType").upper()))
+    acquisition = "/".join(_text(data, name) for name in _ACQUISITION)
+    is_marked = bool(_SCOUT.search(_text(data, "ImageType").upper()))
+    is_capture = "Secondary Capture" in storage_class(data).name and data.get("Modality") in ("CT", "MR", "PT")
     headers = []
     for index in frame_indices(_frame_count(data)):
-        instance = _instance_number(data) if index is None else index
-        headers.append(Header(index=index, instance=instance, **common, **_where(data, index or 0)))
+        where = _where(data, index or 0)
+        header = Header(
+            index=index,
+            instance=_instance_number(data) if index is None else index,
+            acquisition=intern(f"{acquisition}/{where.pop('tilt', '')}"),
+            scout=is_marked or is_capture and "position" not in where,
+            **common,
+            **where,
+        )
+        headers.append(header)
     return headers
 
 
@@ -111,10 +127,12 @@ def _instance_number(data: pydicom.Dataset) -> int | None:
 
 def _whose(data: pydicom.Dataset) -> dict[str, Any]:
     """Interned, since every slice of a series repeats it."""
-    person = re.sub(r"[\W_]", "", _text(data, "PatientName").casefold() + _text(data, "PatientBirthDate"))
+    name = "".join(re.findall(r"[^\W_]+", _text(data, "PatientName").casefold())[:2])  # middle names come and go
+    sex = _text(data, "PatientSex").upper().strip("O")
+    details = name, _text(data, "PatientBirthDate"), sex, _text(data, "IssuerOfPatientID")
     return {
         "patient": intern(_text(data, "PatientID")),
-        "identity": intern(hashlib.sha256(person.encode()).hexdigest()[:8]) if person else "",
+        "identity": intern(DETAILS.join(text and hashlib.sha256(text.encode()).hexdigest()[:8] for text in details)),
         "study": intern(_text(data, "StudyInstanceUID")),
         "series": intern(_text(data, "SeriesInstanceUID")),
     }
@@ -128,7 +146,8 @@ def _where(data: pydicom.Dataset, index: int) -> dict[str, Any]:
     axes = holder(data, index, "PlaneOrientationSequence").get("ImageOrientationPatient") or _AXIAL
     plane, normal, turn = _view(tuple(map(float, axes)), aspect)
     position = sum(float(along) * share for along, share in zip(origin, normal, strict=True))
-    return {"plane": plane, "position": round(position, 4), "turn": turn}
+    tilt = [round(100 * share) for share in normal]
+    return {"plane": plane, "position": round(position, 4), "turn": turn, "tilt": tilt}
 
 
 def _aspect(data: pydicom.Dataset, index: int) -> float:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+DETAILS = "/"  # between the parts of an identity
+
 
 @dataclass(frozen=True, slots=True)
 class Header:
@@ -9,7 +11,7 @@ class Header:
 
     index: int | None = None  # of a frame within a volume
     patient: str = ""  # PatientID as written, which may be an anonymiser's placeholder
-    identity: str = ""  # a digest of name and birth date, which tells apart two people of one ID
+    identity: str = ""  # digests of name, birth date, sex and the ID's issuer, which tell apart two people of one ID
     study: str = ""
     series: str = ""
     acquisition: str = ""  # equal for the slices of one pass through the patient

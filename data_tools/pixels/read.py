@@ -2,7 +2,6 @@
 
 import os
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from data_tools.errors import UserError
+from data_tools.files import checksum_of
 from data_tools.pixels.frame import Frame, NotAnImage, Unreadable, Unrecognised, check_limits, plain_frame
 from data_tools.pixels.header import Header
 from data_tools.pixels.parts import MAY_HAVE_PARTS, VOXEL_FILES, channel_files, other_parts
@@ -41,12 +41,7 @@ def stamp(path: Path | str) -> int:
 
 def checksum(path: Path, alone: bool = False) -> str:
     """Of the file and, unless `alone`, the other parts of its image."""
-    total = 0
-    for part in [path] if alone else [path, *other_parts(path)]:
-        with part.open("rb") as file:
-            while block := file.read(1 << 20):
-                total = zlib.crc32(block, total)
-    return f"c{total:08x}"  # the letter keeps spreadsheets from reading a number
+    return checksum_of([path] if alone else [path, *other_parts(path)])
 
 
 def kind_of(path: Path) -> Kind:
@@ -57,6 +52,9 @@ def kind_of(path: Path) -> Kind:
     if start[128:] == b"DICM":
         return "dicom"
     if path.name.lower().endswith(VOXEL_FILES):
+        stem = re.sub(r"\.\w+(\.gz)?$", "", path.name)
+        if not any(path.with_name(stem + suffix).exists() for suffix in (".hdr", ".HDR", ".mhd", ".MHD", ".nhdr")):
+            raise Unreadable("these voxels have no .hdr, .mhd or .nhdr file of their name")
         raise NotAnImage("voxels that a header file describes")
     if VOLUME_EXTENSION.search(path.name):
         return "volume"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from data_tools.console import say, show_table
 from data_tools.dataset.folder import Dataset
 from data_tools.dataset.seen import seen_images
 from data_tools.errors import UserError, some
-from data_tools.results import Kind, output_folder
+from data_tools.results import PAGE_MARK, Kind, output_folder
 from data_tools.status import has_finding, is_known
 from data_tools.tables import write_table
 from data_tools.task import Task
@@ -25,7 +26,6 @@ from detect.evaluation.subgroups import subgroup_values
 from detect.evaluation.tables import Predictions
 from detect.inference.scoring import CachedImages, score_rows
 from detect.report.comparison import REPORT_FILES, write_comparison_report
-from detect.report.page import PAGE_MARK
 from detect.report.summary import summary_table
 from detect.run import Run
 
@@ -34,8 +34,7 @@ _RESULTS = Kind(
     command="compare",
     patterns=(
         *(f"{name}.csv" for name in _TABLES),
-        "predictions/**/images.csv",
-        "predictions/**/boxes.csv",
+        *map("/".join, product(("predictions", "predictions/*"), ("val", "test"), ("images.csv", "boxes.csv"))),
         *REPORT_FILES,
     ),
     marker="report.html",

@@ -11,7 +11,7 @@ from data_tools.console import progress_bar, say
 from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError, some
 from data_tools.pixels.read import FORMATS
-from data_tools.results import Kind, output_folder, own_files
+from data_tools.results import PAGE_MARK, Kind, output_folder, own_files
 from detect.config import ModelName, Precision, make_config
 from detect.inference.predictor import Predictor, load
 from detect.outputs.pictures import PICTURE_FILES, Pictures
@@ -19,19 +19,19 @@ from detect.outputs.prelabels import PRELABEL_FILES, rank_for_labelling, write_p
 from detect.outputs.truth import TrueBoxes
 from detect.outputs.writer import TABLE_FILES, Predicted, Writer
 from detect.report.index import INDEX_FILES, write_index
-from detect.report.page import PAGE_MARK
 
 _PREDICTIONS = Kind(
-    "predict",
-    (
+    command="predict",
+    patterns=(
         *TABLE_FILES,
         "dicom-sr/study-*.dcm",
         *(f"prelabels/{name}" for name in PRELABEL_FILES),
         *PICTURE_FILES,
         *INDEX_FILES,
     ),
-    "index.html",
-    PAGE_MARK,
+    marker="index.html",
+    mark=PAGE_MARK,
+    index="images.csv",
 )
 
 

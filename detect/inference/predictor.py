@@ -96,6 +96,7 @@ class Predictor:
             series=pattern(config.series),
             group=pattern(group),
             trained_group=pattern(config.group),
+            trained_names=self.description.patient_name_forms,
             classes=[*task.findings, task.negative],
         )
         catalogue = survey(files.root, files.names, hints, self.description.preprocessing.source_channels > 1)

@@ -27,6 +27,7 @@ class Description(Settings):
     std: list[float]
     soften_logits: bool = True  # see detect/models/scores.py
     way_to_dataset: list[str] = []  # see places.py
+    patient_name_forms: list[str] | None = None  # by which `predict` tells whether the --group pattern fits
     fingerprint: str  # of the dataset
     saw: dict[str, int]  # training images by status
     versions: dict[str, str]

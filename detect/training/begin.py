@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from data_tools.catalogue.people import name_forms
 from data_tools.console import say, show_table
 from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError, some
@@ -60,6 +61,7 @@ def describe(dataset: Dataset, out: Path, config: Config, weights: str, machine:
         mean=mean,
         std=std,
         way_to_dataset=places.way(out, dataset.path),
+        patient_name_forms=name_forms(dataset.patients["group"]),
         fingerprint=dataset.fingerprint,
         saw=dataset.images["status"].iloc[rows].value_counts().to_dict(),
         versions=_versions() | {"machine": machine.name},

@@ -52,6 +52,23 @@ def test_results_without_their_record_are_known_by_their_mark(tmp_path):
     assert contents(tmp_path) == {"a.csv": "new", "c.csv": "made by detect"}
 
 
+def test_of_results_without_their_record_only_the_pictures_that_they_name_are_ours(tmp_path):
+    kind = Kind("x", ("a.csv", "overlays/**/*.png"), "a.csv", "by detect", index="a.csv")
+    files = {"a.csv": "by detect,overlays/p/1.png", "overlays/p/1.png": "old", "overlays/p/mine.png": "mine"}
+    for name, text in files.items():
+        write(tmp_path / name, text)
+    with output_folder(tmp_path, kind, overwrite=True) as staging:
+        write(staging / "a.csv", "new")
+    assert contents(tmp_path) == {"a.csv": "new", "overlays/p/mine.png": "mine"}
+
+
+def test_what_the_user_changed_is_kept(tmp_path):
+    produce(tmp_path, {"a.csv": "old", "b.csv": "old"})
+    write(tmp_path / "b.csv", "corrected")
+    produce(tmp_path, {"a.csv": "new"})
+    assert contents(tmp_path) == {"a.csv": "new", "b.edited.csv": "corrected"}
+
+
 def test_a_move_that_was_killed_is_finished_before_anything_is_read(tmp_path, monkeypatch):
     produce(tmp_path, {"a.csv": "old", "b.csv": "old"})
     moves = iter([shutil.move])

@@ -7,7 +7,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
-from helpers import dicom, noise, pictures, save, tabulated, write
+from helpers import dicom, item, noise, pictures, save, tabulated, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -17,6 +17,7 @@ from data_tools.catalogue.entry import Fate, grouped
 from data_tools.catalogue.files import list_files
 from data_tools.catalogue.images import suggest_series
 from data_tools.catalogue.names import Pattern
+from data_tools.catalogue.people import name_forms
 from data_tools.catalogue.survey import survey
 from data_tools.errors import UserError
 
@@ -76,6 +77,20 @@ def test_volumes_in_one_folder_are_one_patient_only_if_their_names_say_so(tmp_pa
     assert sizes(surveyed(tmp_path, FOLDER)) == expected
 
 
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["p7/8f3a.png", "p7/99bc.png", "p8/1e.png"], [1, 2]),
+        (["ann/pa.png", "ann/lat.png", "bob/pa.png"], [1, 2]),
+        (["2024-01/a.png", "2024-01/b.png", "2024-02/c.png"], [1, 1, 1]),
+        (["batch1/P1/1.png", "batch1/P2/1.png", "batch2/P3/1.png"], [1, 1, 1]),
+    ],
+)
+def test_folders_unlike_the_training_sets_patients_need_their_files_to_speak_for_them(tmp_path, names, expected):
+    hints = Hints(trained_group=Pattern("^([^/]+)/"), trained_names=name_forms(["p01", "p02"]))
+    assert sizes(survey(pictures(tmp_path, *names), names, hints)) == expected
+
+
 def test_the_runs_pattern_names_patients_where_it_fits(tmp_path):
     pictures(tmp_path, "p1/a.png", "p1/b.png", "p2/a.png")
     assert {entry.group for entry in surveyed(tmp_path, FOLDER).entries} == {"p1", "p2"}
@@ -83,7 +98,7 @@ def test_the_runs_pattern_names_patients_where_it_fits(tmp_path):
 
 
 def test_two_people_of_one_id_are_apart_and_a_placeholder_names_nobody(tmp_path):
-    for number, name in enumerate(["Doe^Jane", "DOE^JANE", "Roe^Ann"]):
+    for number, name in enumerate(["Doe^Jane", "DOE^JANE^A", "Roe^Ann"]):
         stack(tmp_path / "ill" / name, PatientName=name, study=f"1.{number}", series=f"1.{number}.1")
     assert sizes(surveyed(tmp_path)) == [4, 8]
     stack(tmp_path / "normal", patient="Anonymized", study="1.9")
@@ -130,6 +145,7 @@ def test_frames_under_one_position_are_in_order(tmp_path):
         ([0, 2, 6, 8], [1, 2, 3, 4], 1),  # numbered anew after the loss
         ([0, 2, 6, 10, 12], [None] * 5, 2),
         ([0, 4], [1, 3], 1),
+        ([0, 5, 14, 19], [1, 2, 3, 4], 0),  # two blocks
     ],
 )
 def test_missing_slices(tmp_path, positions, instances, missing):
@@ -150,6 +166,30 @@ def test_a_failed_file_makes_only_its_own_patient_incomplete(tmp_path):
     assert set(surveyed(tmp_path).problems()) == {"P1", "P2"}
     save(tmp_path / "P3_more.webp", noise(0))
     assert set(surveyed(tmp_path).problems()) == {"P1", "P2", "P3"}
+
+
+@pytest.mark.parametrize("name", ["IM-0001-{:04}-0001.jpg", "slice_{:04}_266_1.50.png", "{}.png"])
+def test_a_hole_in_the_numbers_of_a_patients_files(tmp_path, name):
+    pictures(tmp_path, *(f"p{p}/{name.format(n)}" for p in (1, 2) for n in range(1, 6) if (p, n) != (2, 4)))
+    assert surveyed(tmp_path, FOLDER).problems() == {"p2": "1 slice is missing"}
+
+
+def test_gaps_in_an_enhanced_file_and_among_slices_that_each_have_their_own_series_uid(tmp_path):
+    places = [item(PlanePositionSequence=item(ImagePositionPatient=[0, 0, z]))[0] for z in (0, 5, 10, 25, 30)]
+    frames = np.stack([noise(number) for number in range(5)])
+    dicom(tmp_path / "a.dcm", frames, PerFrameFunctionalGroupsSequence=places, PatientID="P2")
+    for number in (1, 2, 4, 5):
+        ct(tmp_path / f"b/{number}.dcm", number, number, series=f"1.{number}")
+    assert surveyed(tmp_path).problems() == {"P1": "1 slice is missing", "P2": "2 slices are missing"}
+
+
+@pytest.mark.parametrize("extra", ["5.dcm.gz", "5.dcm.crdownload", ".5.dcm.icloud", "retry.dcm", "5.raw"])
+def test_a_file_that_is_not_at_hand_leaves_one_whole_patient_incomplete(tmp_path, extra):
+    paths = stack(tmp_path)
+    (tmp_path / extra).write_bytes(paths[2].read_bytes()[:-50] if "retry" in extra else b"")
+    write(tmp_path / "1.dcm:Zone.Identifier", "[ZoneTransfer]")
+    catalogue = surveyed(tmp_path)
+    assert (sizes(catalogue, "series"), catalogue.problems()) == ([4], {"P1": "1 of its files could not be read"})
 
 
 def test_numbered_names_get_a_pattern_suggested():
