@@ -9,11 +9,12 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -q
 
-lint: .venv/installed-dev
+lint: .venv/installed-dev node_modules/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -25,3 +26,7 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --no-compile -e '.[dev]'
 	touch $@ .venv/installed
+
+node_modules/installed: package.json
+	npm install --no-package-lock --no-audit --no-fund
+	touch $@

@@ -90,7 +90,7 @@ def _form(file: str) -> tuple[str, bool]:
 
 
 def _judge_unrecognised(entries: list[Entry]) -> None:
-    """DICOM files often have no extension. An empty, overwritten or packed file that is named like the images was one."""
+    """DICOM files often have no extension. An empty, overwritten or packed file named like the images was one."""
     unrecognised = [entry for entry in entries if entry.fate is Fate.UNRECOGNISED]
     forms = {_form(entry.file) for entry in entries if entry.fate is Fate.IMAGE} if unrecognised else ()
     for entry in unrecognised:

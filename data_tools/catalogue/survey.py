@@ -1,7 +1,6 @@
 """The catalogue of files that are about to be streamed: from their headers, with next to no decoding."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +23,7 @@ def survey(root: Path, files: Sequence[str], hints: Hints, join_channels: bool =
     spread = map_on_all_cores if len(others) > _WORTH_PROCESSES else map
     entries = [entry for found in spread(partial(_entries, root), others) for entry in found]
     entries += [Entry(file, fate=Fate.MASK, reason="it is a mask") for file in masks]
-    return Catalogue.of(entries, hints, lambda asked: [_pixel_hash(root / entry.file) for entry in asked])
+    return Catalogue.of(entries, hints, lambda asked: [_pixel_hash(root, entry) for entry in asked])
 
 
 def _entries(root: Path, file: str) -> list[Entry]:
@@ -34,7 +33,9 @@ def _entries(root: Path, file: str) -> list[Entry]:
         return [Entry.of_problem(root, file, error)]
 
 
-def _pixel_hash(path: Path) -> str | None:
-    with suppress(NotAnImage, Unreadable):
-        return pixel_hash(next(read_frames(path)))
-    return None
+def _pixel_hash(root: Path, entry: Entry) -> str | None:
+    try:
+        return pixel_hash(next(read_frames(root / entry.file)))
+    except (NotAnImage, Unreadable) as error:
+        entry.fate, entry.reason = Fate.FAILED, str(error)
+        return None

@@ -29,6 +29,7 @@ class Built:
     notes: pd.DataFrame
     signatures: Signatures
     header_ids: pd.Series  # for each of the dataset's images its DICOM PatientID, or empty
+    left_out: pd.DataFrame  # images that were read and labelled, but are not in the dataset
 
     def save(self, folder: Path, inputs: str) -> None:
         self.dataset.save(folder, inputs)
@@ -98,6 +99,7 @@ def tabulate(
         duplicates=duplicates,
         notes=notes.table(),
         signatures=signatures,
+        left_out=found.drop(images.index)[["image_id", "group", "status", "label"]],
         header_ids=header_ids.loc[images.index].reset_index(drop=True),
     )
 

@@ -17,7 +17,7 @@ from detect.config import Config
 from detect.report.exhibits import choose_exhibits, spread
 from detect.report.figures import COLOURS, Figures
 from detect.report.page import Table, write_page
-from detect.training.plan import box_sides, choose_size
+from detect.training.sizes import box_sides, choose_size
 
 _MEASURED_PIXELS = 2e7  # in the sample whose intensities are charted,
 _MEASURED_IMAGES = (4, 48)  # which has at least and at most so many images

@@ -88,7 +88,7 @@ def choose_exhibits(built: Built, checks: Sequence[Check], preprocessing: Prepro
     offered = [duplicates, *samples, *of_checks, *of_notes.values()]
     exhibits = list({exhibit.name: exhibit for exhibit in offered if exhibit and len(exhibit.entries)}.values())
 
-    images = _described(dataset, np.concatenate([exhibit.image_ids for exhibit in exhibits]))
+    images = _described(dataset, built.left_out, np.concatenate([exhibit.image_ids for exhibit in exhibits]))
     ids = pd.Index(images["image_id"])
     listed = taking_turns([ids.get_indexer(exhibit.image_ids) for exhibit in exhibits])
     embedded = embed(dataset, images, preprocessing, LIMITS, listed)
@@ -167,11 +167,11 @@ def spread(dataset: Dataset, images: pd.DataFrame, count: int) -> list[int]:
     return shuffled.groupby("label").cumcount().sort_values(kind="stable").index[:count].tolist()
 
 
-def _described(dataset: Dataset, image_ids: np.ndarray) -> pd.DataFrame:
-    """Rows of images.csv, each once. An image that was left out of the dataset has only its file to go by."""
+def _described(dataset: Dataset, left_out: pd.DataFrame, image_ids: np.ndarray) -> pd.DataFrame:
+    """Rows of images.csv, each once. An image that was left out of the dataset has no split, and no boxes."""
     wanted = pd.DataFrame({"image_id": pd.unique(image_ids)}, dtype=dataset.images["image_id"].dtype)
     known = dataset.images[dataset.images["image_id"].isin(wanted["image_id"])]
-    images = wanted.merge(known, how="left", on="image_id")
+    images = wanted.merge(pd.concat([known, left_out]), how="left", on="image_id")
     width, height = dataset.images[["width", "height"]].median()
     frames = images["image_id"].str.extract(r"#(\d+)$")[0].astype(float).fillna(-1)
     words = dict.fromkeys(["group", "series", "status", "label"], "")

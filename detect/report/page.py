@@ -9,9 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from data_tools.files import write_text
+from data_tools.results import PAGE_MARK
 from detect.report.viewer.assets import asset, import_map
-
-PAGE_MARK = "Made by detect"  # in the footer of every page
 
 
 @dataclass(frozen=True)

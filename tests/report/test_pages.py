@@ -167,7 +167,9 @@ def test_images_left_out_to_prevent_a_leak_can_be_seen(tmp_path, visit):
     splits = write(folder / "splits.csv", "\n".join(["group,split", *rows]))
     detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv", splits=splits)
     page = visit(folder / "data/report.html")
-    expect(page.locator("#panes figcaption")).to_contain_text(["p00_0.png left out", "p08_1.png test truth: spot"])
+    expect(page.locator("#panes figcaption")).to_contain_text(
+        ["p00_0.png left out truth: no finding", "p08_1.png test truth: spot"]
+    )
     page.click("li.look:has-text('left out') >> a")
     expect(page.locator("#pane .pixels")).to_have_attribute("alt", "p00_0.png")
     expect(page.locator(".entry .name")).to_have_text([f"p00_{number}.png" for number in range(4)])

@@ -22,7 +22,7 @@ def planned(shape, boxes, positives=100, negatives=400, machine=CPU, **settings)
     """For images of one size, of which each positive has the same `(class, x, y, side)` boxes."""
     ids = [str(number) for number in range(positives + negatives)]
     status = ["boxed"] * positives + ["negative"] * negatives
-    images = pd.DataFrame({"image_id": ids, "split": "train", "status": status, "series": ""})
+    images = pd.DataFrame({"image_id": ids, "split": "train", "status": status, "series": "", "turn": ""})
     rows = [(name, kind, x, y, x + side, y + side) for name in ids[:positives] for kind, x, y, side in boxes]
     dataset = Dataset(
         path=Path(),

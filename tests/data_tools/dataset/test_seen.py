@@ -24,7 +24,7 @@ def test_external_validation_freezes_thresholds_and_refuses_seen_images(study, t
     seen = detect.Dataset.load(study / "data").images.query("split == 'val'")["image_id"].iloc[0]
     shutil.copy(study / "images" / seen, folder / "images/p00_0.png")
     detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv", overwrite=True)
-    with pytest.raises(UserError, match="trained or validated on: p00_0.png"):
+    with pytest.raises(UserError, match="trained or validated on.*: p00_0.png"):
         detect.compare(study / "run", folder / "again", dataset=folder / "data")
 
 
