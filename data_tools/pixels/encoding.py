@@ -17,4 +17,6 @@ def jpeg_bytes(picture: np.ndarray, quality: int, smallest: bool = False) -> byt
 def png_bytes(picture: np.ndarray) -> bytes:
     """Of grey, RGB or RGBA pixels. Run lengths of each row's difference from the last are the quickest to write."""
     png = imagecodecs.PNG
-    return bytes(imagecodecs.png_encode(picture, level=1, strategy=png.STRATEGY.RLE, filter=png.FILTER.UP))
+    return bytes(
+        imagecodecs.png_encode(np.ascontiguousarray(picture), level=1, strategy=png.STRATEGY.RLE, filter=png.FILTER.UP)
+    )
