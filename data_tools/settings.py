@@ -72,6 +72,8 @@ class DataSettings(Settings):
     extra_columns: Names = []
     box_format: Literal["corners", "xywh"] | None = None
     relative_boxes: bool = False
+    slice_numbers: Literal["file", "instance"] | None = None
+    crowds: Literal["ignore", "keep"] | None = None
     finding: str = Field("finding", min_length=1)
     class_names: dict[str, str] = {}
     class_order: Names = []

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -22,6 +23,7 @@ OLD_WORKBOOKS = (".xls", ".ods")  # known only so as to say that they are not re
 WORKBOOKS = (".xlsx", ".xlsm", *OLD_WORKBOOKS)
 _FORMULA = r"[=+\-@'\t\r]"
 _GROUPED = r"-?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 may be a thousand or a little over one
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _HEADER_WITHIN = 50  # lines
 _LONGEST_HEADER = 100_000  # characters, within what the csv module takes for one cell
 
@@ -80,10 +82,26 @@ def missing_header(path: Path, keys: Collection[str]) -> UserError:
 def _workbook_as_text(path: Path) -> dict[str, str]:
     check_size(path, MAX_WORKBOOK_BYTES)
     try:
-        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+        with pd.ExcelFile(path, engine="openpyxl") as workbook:
+            sheets = pd.read_excel(workbook, sheet_name=None, header=None, dtype=str, na_filter=False)
+            for name, sheet in sheets.items():
+                _fill_merged(sheet, workbook.book[name])
     except Exception as error:  # a damaged archive raises nearly every kind
         raise UserError(f"{path}: not a readable .xlsx workbook ({error}). Save it as .xlsx or 'CSV UTF-8'.") from error
     return {f"{path}, sheet {name}": sheet.to_csv(header=False, index=False) for name, sheet in sheets.items()}
+
+
+def _fill_merged(cells: pd.DataFrame, worksheet: Any) -> None:
+    """A cell that is merged down several rows belongs to each of them."""
+    from openpyxl.utils import range_boundaries
+
+    # openpyxl lists merged cells only if it loads the whole sheet for editing, at many times the memory.
+    with worksheet._get_source() as source:
+        ranges = _MERGED.findall(source.read())
+    for found in ranges:
+        column, top, _, bottom = range_boundaries(found.decode())
+        if top < len(cells) and column <= cells.shape[1]:
+            cells.iloc[top:bottom, column - 1] = cells.iloc[top - 1, column - 1]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Which files are masks of other files, and not images.
 
-A mask is named after an image, and holds a few flat regions where that image has texture. Files that are named
-alike are judged together from a sample, since an empty mask or a slice of air tells nothing by itself.
+A mask holds a few flat regions where its image has texture. It is named after that image, or lies in a folder
+that has no other. Files that are named alike are judged together from a sample, since an empty mask or a slice of
+air tells nothing by itself.
 """
 
 import re
@@ -14,19 +15,21 @@ from pathlib import Path
 
 import numpy as np
 
+from data_tools.catalogue.cases import MASK_WORDS, MOST_SEQUENCES, Cases
 from data_tools.catalogue.files import later_channels
 from data_tools.catalogue.names import folder_of, name_of, numbers_in, shape_of, stem_of, words_in
 from data_tools.pixels.frame import NotAnImage, Unreadable
 from data_tools.pixels.read import EXTENSION, VOLUME_EXTENSION, read_mask
 
-_MASK_WORDS = re.compile(r"mask\w*|seg|segs|segment\w*|label\w*|gt|truth|groundtruth|annotation\w*|roi")
 _DICOM = (".dcm", ".dicom", ".ima")
 _CHANNEL = re.compile(r"_000\d$")  # nnU-Net's suffix, which an image has and its mask lacks
+_SLICER = ".seg.nrrd"
+_RENDERING = re.compile(r"[_-](superpixels|viz|overlay)(?=\.\w+$)", re.IGNORECASE)
 _SAMPLE = 8  # files of a family
 _FEW_VALUES = 16
 _RIPPLE = 0.15  # of the highest value: how far JPEG or resizing moves a flat region's
 _MOSTLY = 0.7  # of a mask's foreground is flat; the rest is its edge
-_MOST_SEQUENCES = 8  # volumes of one case that share a mask
+_ANY_FOLDER = "/"  # in a key, for the sequences of a case whose mask lies elsewhere
 
 
 class Content(Enum):
@@ -79,7 +82,10 @@ class _Kinship:
 def _keys(file: str) -> list[Hashable]:
     """What an image is listed under."""
     stem = stem_of(file).casefold()
-    return [stem, _CHANNEL.sub("", stem), numbers_in(_CHANNEL.sub("", stem)) or None, (folder_of(file), _case(stem))]
+    case = _case(stem)
+    bare = _CHANNEL.sub("", stem)
+    keys: list[Hashable] = [stem, bare, numbers_in(bare) or None, (folder_of(file), case)]
+    return [*keys, (_ANY_FOLDER, case)] if VOLUME_EXTENSION.search(file) and numbers_in(case) else keys
 
 
 def _case(stem: str) -> str:
@@ -101,6 +107,7 @@ def _kinships(file: str) -> Iterator[_Kinship]:
     yield _Kinship(stem, f"{place}/*{name_of(file)[len(stem) :]}" if by_folder else f"*/{name_of(file)}")
     yield _Kinship((folder_of(file), _case(stem)), shape_of(file), close=False)
     if numbers := numbers_in(stem):
+        yield _Kinship((_ANY_FOLDER, _case(stem)), shape_of(file), close=False)
         yield _Kinship(numbers, shape_of(file), close=False)
 
 
@@ -132,7 +139,7 @@ class _Relatives:
                 distances = [len(words ^ set(words_in(folder_of(other)))) for other in others]
                 least = min(distances, default=0)
                 best = [other for other, distance in zip(others, distances, strict=True) if distance == least]
-                sequences = len(best) <= _MOST_SEQUENCES and all(map(VOLUME_EXTENSION.search, best))
+                sequences = len(best) <= MOST_SEQUENCES and all(map(VOLUME_EXTENSION.search, best))
                 if len(best) == 1 or best and len(set(map(folder_of, best))) == 1 and (sequences or kinship.close):
                     return best
         return []
@@ -145,7 +152,32 @@ class _Relatives:
 
 
 def _is_called_mask(text: str) -> bool:
-    return any(_MASK_WORDS.fullmatch(word) for word in words_in(text))
+    return any(MASK_WORDS.fullmatch(word) for word in words_in(text))
+
+
+def is_rendering(file: str) -> bool:
+    """Of what `find_masks` gives: a picture that a tool drew of an image, and so neither image nor label."""
+    return bool(_RENDERING.search(file))
+
+
+def _renderings(files: Sequence[str]) -> set[str]:
+    """Such as LabelMe's label_viz.png beside label.png."""
+    drawn = list(filter(is_rendering, files))
+    stems = {EXTENSION.sub("", file) for file in files} if drawn else set()
+    return {file for file in drawn if EXTENSION.sub("", _RENDERING.sub("", file)) in stems}
+
+
+def _family_without_kin(file: str, cases: Cases) -> str | None:
+    """For a file that is named after no other, and may yet be a mask."""
+    *folders, name = file.split("/")
+    own = " ".join([*folders[-1:], stem_of(name)])
+    if MASK_WORDS.search(own.casefold()) and (called := list(filter(MASK_WORDS.fullmatch, words_in(own)))):
+        return f"{' '.join(called)} *{name[len(stem_of(name)) :]}"
+    if "mask" in file.lower():
+        return shape_of(file)
+    if VOLUME_EXTENSION.search(name) and not numbers_in(name) and cases.is_in_one(file):
+        return f"*/{name}"
+    return None
 
 
 def _spread(files: list[str]) -> list[str]:
@@ -160,12 +192,17 @@ def find_masks(root: Path, files: Sequence[str]) -> dict[str, list[str]]:
     if not candidates:
         return {}
     joined = later_channels(root, files)
-    candidates = [file for file in candidates if file not in joined]
+    renderings = _renderings(candidates)
+    candidates = [file for file in candidates if file not in joined and file not in renderings]
     named = [file for file in files if EXTENSION.search(file) or "." not in name_of(file)]
-    relatives = _Relatives([file for file in named if file not in joined])
+    named = [file for file in named if file not in joined and file not in renderings]
+    relatives = _Relatives(named)
+    cases = Cases(named)
     families = defaultdict(list)
     for file in candidates:
-        if family := relatives.family_of(file) or "mask" in file.lower() and shape_of(file):
+        if file.lower().endswith(_SLICER):
+            families[_SLICER].append(file)
+        elif family := relatives.family_of(file) or _family_without_kin(file, cases):
             families[family].append(file)
 
     @cache
@@ -173,7 +210,7 @@ def find_masks(root: Path, files: Sequence[str]) -> dict[str, list[str]]:
         return _look(root / file)
 
     def is_flat(family: str, members: list[str]) -> bool:
-        if "/*_mask" in family:  # then even soft predictions are masks
+        if family == _SLICER or "/*_mask" in family:  # then even soft predictions are masks
             return True
         if any(look(file) is Content.TEXTURE for file in _spread(members)):
             return False
@@ -187,9 +224,14 @@ def find_masks(root: Path, files: Sequence[str]) -> dict[str, list[str]]:
     certain = {file for family, members in flat.items() if _is_called_mask(family) for file in members}
     for file in certain:  # their images may be as flat as they are
         masks[file] = relatives.images_of(file, certain)
+    cases = Cases([file for file in named if file not in suspects])
     for members in flat.values():
         images = {file: relatives.images_of(file, suspects) for file in members if file not in certain}
         partners = [found[0] for found in images.values() if found]
+        if not partners and VOLUME_EXTENSION.search(members[0]):
+            partners = [found[len(found) // 2] for found in map(cases.around, images) if found]
         if partners and any(look(file) is Content.TEXTURE for file in _spread(partners)):
             masks |= images
-    return {file: masks[file] for file in candidates if file in masks}
+    if not all(masks.values()):
+        masks |= Cases([file for file in named if file not in masks]).pair(masks)
+    return {file: masks[file] for file in candidates if file in masks} | {file: [] for file in sorted(renderings)}

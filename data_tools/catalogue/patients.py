@@ -1,10 +1,18 @@
 """The `group` of each image in a dataset, where labels too may name the patient."""
 
+import re
+from collections.abc import Iterator
+
 import pandas as pd
 
 from data_tools.catalogue.names import Pattern
 from data_tools.catalogue.people import EACH_IMAGE
 from data_tools.errors import UserError, some
+
+_FEWEST_NUMBERED = 3  # patients, one for each split
+_FEWEST_WORDS = 6  # fewer names without a number are more likely classes
+_MOST_VISITS = 4  # folders of a patient, on average; a name that more of them share is a site's
+_BATCH = re.compile(r"(.*[\W_])?(images?|part|batch|fold|site|class|grade|train|val|test)[\W_]*\d*", re.IGNORECASE)
 
 
 def assign_groups(images: pd.DataFrame, by_labels: pd.Series, pattern: str | None) -> pd.Series:
@@ -39,14 +47,49 @@ def require_groups(images: pd.DataFrame) -> pd.Series:
 
 
 def suggestion(files: pd.Series) -> str:
-    sample = files.head(5000)
-    for pattern in (r"([^/_]+)_[^/]*$", r"([^/]+)[_-][^/_-]*$", r"([^/]+)/[^/]+$"):
-        found = sample.str.extract(pattern)[0]
-        if found.notna().all() and 6 <= found.nunique() < len(sample):
+    """The first pattern that reads a likely patient from every path, and how many patients it gives."""
+    paths = files.unique().tolist()
+    alone = "If every image is a different patient, use --group image."
+    for pattern, fewest in _patterns(paths):
+        names = _captures(pattern, paths)
+        if len(names) < fewest or any(map(_BATCH.fullmatch, names)):
+            continue
+        if len(names) < _FEWEST_NUMBERED:  # any later pattern would tell these patients' visits apart
             break
-    else:
-        pattern, found = r"([^/_.]+)[^/]*$", sample.str.extract(r"([^/_.]+)[^/]*$")[0]
-    return (
-        f"If the path names the patient, give a pattern such as --group '{pattern}', which reads "
-        f"'{found.iloc[0]}' from {sample.iloc[0]}. If every image is a different patient, use --group image."
-    )
+        return (
+            f"If the path names the patient, give a pattern such as --group '{pattern}', which reads "
+            f"'{names[0]}' from {paths[0]} and gives {len(names):,} patients. {alone}"
+        )
+    return f"If the path names the patient, give --group a pattern with that part in parentheses. {alone}"
+
+
+def _patterns(paths: list[str]) -> Iterator[tuple[str, float]]:
+    """Each with the fewest names at which it is plausible. Numbered folders come first, from the top down.
+
+    A name is cut after its earliest number that tells cases apart, since later ones count visits or slices.
+    """
+    cuts = [r"[^/\d]*\d+" * count for count in (1, 2)]
+    for depth in range(paths[0].count("/")):
+        above = "^" + "[^/]+/" * depth
+        whole = rf"{above}([^/\d]*\d[^/]*)/"
+        folders = len(_captures(whole, paths))
+        if folders < _FEWEST_NUMBERED:
+            continue
+        for cut in cuts:
+            yield f"{above}({cut})", max(2, folders / _MOST_VISITS)
+        yield whole, _FEWEST_NUMBERED
+    for cut in cuts:
+        yield rf"(?:^|/)({cut})[_ -][^/]*$", _FEWEST_NUMBERED
+    for pattern in (r"([^/_]+)_[^/]*$", r"([^/]+)[_-][^/_-]*$", r"([^/]+)/[^/]+$"):
+        yield pattern, _FEWEST_WORDS
+
+
+def _captures(pattern: str, paths: list[str]) -> list[str]:
+    """The distinct ones, or none unless every path has one."""
+    search = re.compile(pattern).search
+    names: dict[str, None] = {}
+    for path in paths:
+        if not (found := search(path)):
+            return []
+        names[found[1]] = None
+    return list(names)

@@ -5,18 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from data_tools.catalogue.names import folder_of
 from data_tools.catalogue.patients import assign_groups, require_groups
 from data_tools.errors import UserError, some
 from data_tools.labels.attach import attach_to_files, attach_to_patients, patients_from_labels, restore_zeros
 from data_tools.labels.boxes import check_stated_sizes, clean_boxes
 from data_tools.labels.choice import announce, refuse_two_readings, wanted_class_folders
 from data_tools.labels.classes import settle_classes
+from data_tools.labels.formats.ultralytics import PROJECT_SUFFIXES
 from data_tools.labels.gather import Gathered, gather
 from data_tools.labels.inputs import Inputs
 from data_tools.labels.label_file import Context
 from data_tools.labels.matching import Matcher
 from data_tools.labels.source import EXTRA, Source, make_rows
-from data_tools.labels.splits import SPLIT_WORDS, SPLITS
+from data_tools.labels.splits import SPLIT_WORDS, stated_splits
 from data_tools.labels.status import settle_status
 from data_tools.labels.unmatched import account_for_unmatched, split_unmatched
 from data_tools.notes import Notes
@@ -58,7 +60,7 @@ def apply_labels(
     context = labels.context
     sources = labels.gathered.sources
     sources = restore_zeros(sources, images, settings.group) if sources else []
-    parts = [attach_to_files(source, images, context.matcher).assign(source=n) for n, source in enumerate(sources)]
+    parts = [attach_to_files(source, images, context).assign(source=n) for n, source in enumerate(sources)]
     rows = pd.concat(parts or [make_rows([]).assign(file=-1, image=-1, shared=False, source=0)], ignore_index=True)
     by_labels = patients_from_labels(rows, images)
     images["group"] = assign_groups(images, by_labels, settings.group)
@@ -67,9 +69,9 @@ def apply_labels(
     rows, lost = split_unmatched(rows, sources, images, context)
     refuse_two_readings(rows, sources, images)
     if folders := wanted_class_folders(rows, labels.gathered, inputs, images, settings):
-        rows = pd.concat([rows, attach_to_files(folders, images, context.matcher).assign(source=len(sources))])
+        rows = pd.concat([rows, attach_to_files(folders, images, context).assign(source=len(sources))])
         sources = [*sources, folders]
-    announce(rows, sources, inputs)
+    announce(rows, sources, inputs, settings)
     check_stated_sizes(rows, images)
 
     rows, task = settle_classes(pd.concat([rows, lost], ignore_index=True), settings, notes)
@@ -87,25 +89,28 @@ def apply_labels(
         task=_complete(task, images, len(drawn.boxes) > 0, settings),
         extras=_extra_columns(rows),
         patients=by_labels,
-        splits=_stated_splits(rows, images),
+        splits=stated_splits(rows, sources).reindex(images.index).fillna(""),
         category_ids=context.category_ids,
     )
 
 
 def _background(rows: pd.DataFrame, sources: list[Source], images: pd.DataFrame) -> np.ndarray:
-    """Where YOLO's convention holds. A split's folder without a single label file was not labelled."""
+    """Where YOLO's convention holds.
+
+    A split's folder without a single label file was not labelled, nor was one that data.yaml leaves out.
+    """
     numbers = [number for number, source in enumerate(sources) if source.absent_is_negative]
     if not numbers:
         return np.zeros(len(images), bool)
     words = "|".join(SPLIT_WORDS)
     splits = images["file"].str.lower().str.extract(rf"(?:^|/)((?:{words})\d*)/")[0].fillna("")
-    return splits.isin(splits[rows["image"][rows["source"].isin(numbers)].unique()]).to_numpy()
-
-
-def _stated_splits(rows: pd.DataFrame, images: pd.DataFrame) -> pd.Series:
-    """An image that is listed on two sides goes to the higher."""
-    stated = rows[rows["split"] != ""].sort_values("split", key=lambda names: names.map(SPLITS.index))
-    return stated.groupby("image")["split"].last().reindex(images.index).fillna("")
+    labelled = rows["image"][rows["source"].isin(numbers)].unique()
+    background = splits.isin(splits[labelled])
+    projects = [number for number, source in enumerate(sources) if source.path.suffix.lower() in PROJECT_SUFFIXES]
+    if len(listed := rows["image"][rows["source"].isin(projects)]):
+        folders = images["file"].map(folder_of)
+        background &= images.index.isin(listed) | folders.isin(folders[labelled])
+    return background.to_numpy()
 
 
 def _complete(task: Task, images: pd.DataFrame, has_boxes: bool, settings: DataSettings) -> Task:

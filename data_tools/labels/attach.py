@@ -12,8 +12,10 @@ import pandas as pd
 
 from data_tools.catalogue.names import folder_of
 from data_tools.errors import UserError
+from data_tools.labels.label_file import Context
 from data_tools.labels.matching import Matcher, without_zeros
 from data_tools.labels.source import DRAWN, Source
+from data_tools.labels.tabular.dicom_keys import refuse_two_numberings
 
 
 def _folders_of(images: pd.DataFrame) -> pd.Series:
@@ -46,7 +48,8 @@ def restore_zeros(sources: list[Source], images: pd.DataFrame, pattern: str | No
     return [replace(source, rows=source.rows.assign(patient=respell(source.rows["patient"]))) for source in sources]
 
 
-def attach_to_files(source: Source, images: pd.DataFrame, matcher: Matcher) -> pd.DataFrame:
+def attach_to_files(source: Source, images: pd.DataFrame, context: Context) -> pd.DataFrame:
+    matcher = context.matcher
     rows = source.rows.copy()
     named = rows["name"] != ""
     framed = rows["name"][rows["name"].str.contains("#", regex=False)].str.extract(r"^(.+)#(\d+)(?:\.png)?$").dropna()
@@ -58,6 +61,7 @@ def attach_to_files(source: Source, images: pd.DataFrame, matcher: Matcher) -> p
     rows.loc[named, "file"] = np.array(matcher.find_all(rows["name"][named].tolist()), int)
     if not named.all():
         rows.loc[~named, "file"] = _files_of_patients(rows[~named], images, matcher)
+        refuse_two_numberings(rows[~named & (rows["slice"] != "") & (rows["file"] >= 0)], context)
     return _attach_to_frames(rows, images, matcher)
 
 
@@ -124,7 +128,10 @@ def attach_to_patients(rows: pd.DataFrame, identities: list[pd.Series]) -> pd.Da
         joined = waiting.drop(columns="image").merge(members, on="patient")
         joined["shared"] = joined["patient"].map(identity.value_counts()) > 1
         if (loose := joined["shared"] & joined["state"].isin(DRAWN)).any():
-            raise UserError(f"{joined['where'][loose].iloc[0]}: on which of the patient's images is this box?")
+            raise UserError(
+                f"{joined['where'][loose].iloc[0]}: on which of the patient's images is this box? Name the column "
+                "that says so with --set columns.image=NAME or --set columns.slice=NAME."
+            )
         done.append(joined)
         waiting = waiting[~waiting["patient"].isin(identity)]
     return pd.concat([part for part in [*done, waiting] if len(part)] or [rows], ignore_index=True)

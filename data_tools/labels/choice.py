@@ -94,13 +94,16 @@ def _no_labels(rows: pd.DataFrame, gathered: Gathered, inputs: Inputs) -> UserEr
     )
 
 
-def announce(rows: pd.DataFrame, sources: list[Source], inputs: Inputs) -> None:
+def announce(rows: pd.DataFrame, sources: list[Source], inputs: Inputs, settings: DataSettings) -> None:
     """Say what is used that the user did not name."""
     for number, part in rows.groupby("source"):
         source = sources[number]
         if source.path in inputs.labels and not inputs.searched and source.found_in is None:
             continue
-        what = "other columns" if (part["state"] == State.SILENT).all() else "labels"
-        classes = sorted({name for names in part["class"].unique() for name in names.split("|")} - {""})
+        what = "labels"
+        if (part["state"] == State.SILENT).all():
+            what = "splits" if (part["split"] != "").all() else "other columns"
+        codes = {name for names in part["class"].unique() for name in names.split("|")} - {""}
+        classes = sorted({settings.class_names.get(code, code) for code in codes})
         named = f", with the classes {some(classes)}" if classes else ""
         say(f"Found {what} for {part['image'].nunique():,} images in {source.path} ({source.format}){named}.")

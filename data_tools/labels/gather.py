@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from data_tools.catalogue.files import list_files
-from data_tools.catalogue.masks import find_masks
+from data_tools.catalogue.masks import find_masks, is_rendering
 from data_tools.errors import UserError, some
 from data_tools.labels.clinical.documents import holds_regions
 from data_tools.labels.folders import FOLDERS
@@ -20,6 +20,7 @@ from data_tools.labels.source import DRAWN, EXTRA, Source, State
 from data_tools.pixels.read import EXTENSION
 from data_tools.tables import simplify
 
+_LOCK = "~$"
 _RESULTS = ("images.csv", "boxes.csv")  # side by side, they mark a dataset or predictions of ours
 
 
@@ -151,6 +152,8 @@ def _candidates(folder: Path, files: Sequence[str], taken: Sequence[Path | None]
         name = file.rpartition("/")[2]
         if file.startswith(ours) or "submission" in name.lower():
             context.notes.add("label files passed over", [folder / file], "they hold results, not labels")
+        elif name.startswith(_LOCK):
+            context.notes.add("other files skipped", [folder / file], "Excel keeps it while a workbook is open")
         elif name not in names or (folder / file).resolve() not in skipped:
             kept.append(file)
     return kept
@@ -164,6 +167,9 @@ def _add_masks(sources: list[Source], folder: Path, masks: dict[Path, list[str]]
     """Masks are labels unless there are boxes. With both, and no word from the user, there are two readings."""
     boxed = [source for source in sources if has_boxes(source)]
     wanted = context.settings.label_format
+    renderings = {path: None for path, images in masks.items() if not images and is_rendering(path.name)}
+    context.notes.add("other files skipped", renderings, "a tool drew it from an image")
+    masks = {path: images for path, images in masks.items() if path not in renderings}
     if not masks:
         return
     if wanted == MASKS or wanted is None and not boxed:

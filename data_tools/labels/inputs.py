@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from data_tools.catalogue.files import list_files
-from data_tools.catalogue.masks import find_masks
+from data_tools.catalogue.masks import find_masks, is_rendering
 from data_tools.errors import UserError
 from data_tools.labels.clinical.documents import holds_regions
 from data_tools.labels.folders import are_plainly_classes, class_folders
@@ -22,7 +22,7 @@ from data_tools.settings import DataSettings
 LABEL_SUFFIXES = tuple({suffix for kind in FORMATS for suffix in kind.suffixes})
 COMPANIONS = (*NAME_LISTS, *LABEL_MAPS, "data.yaml", "dataset.yaml")  # they name the classes of other files
 _IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages", "imagestr"}
-_LABEL_FOLDERS = {"labels", "label", "annotations", "masks", "mask", "labelstr", "segmentationclass"}
+_LABEL_FOLDERS = {"labels", "label", "annotations", "masks", "mask", "labelstr", "segmentationclass", "imagesets"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Inputs:
         files = [file for file in listed if file not in apart]
         masks = find_masks(root, files)
         files = [file for file in files if file not in masks]
-        found = [] if named or masks else _beside(root, files, documents)
+        found = [] if named or not all(map(is_rendering, masks)) else _beside(root, files, documents)
         return cls(root, files, named or found, splits, masks, documents, searched=not named)
 
     def label_files(self) -> list[Path]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from data_tools.errors import UserError, some
+from data_tools.labels.formats.ultralytics import ULTRALYTICS
 from data_tools.labels.label_file import Context
 from data_tools.labels.source import FINDINGS, Source, State
 
@@ -24,7 +25,7 @@ def split_unmatched(
     lost = lost.assign(name=lost["name"].mask(lost["name"] == "", by_patient))
     in_use = set(matched["source"].unique())
     for number, source in enumerate(sources):
-        if number in in_use:
+        if number in in_use or source.rows.empty and source.format == ULTRALYTICS.name:  # it gave only class names
             continue
         has_boxes = (source.rows["state"] == State.BOX).any()
         if source.found_in is None or has_boxes and not in_use:

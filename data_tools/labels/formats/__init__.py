@@ -11,7 +11,7 @@ from data_tools.labels.formats.rtstruct import RTSTRUCT
 from data_tools.labels.formats.table import TABLE
 from data_tools.labels.formats.ultralytics import ULTRALYTICS
 from data_tools.labels.formats.via import VIA
-from data_tools.labels.formats.voc import VOC
+from data_tools.labels.formats.voc import VOC, VOC_SETS
 from data_tools.labels.formats.yolo import YOLO
 
 FORMATS = [
@@ -21,6 +21,7 @@ FORMATS = [
     LABELME,
     YOLO,
     ULTRALYTICS,
+    VOC_SETS,
     LABEL_STUDIO,
     VIA,
     DICOM_SEG,

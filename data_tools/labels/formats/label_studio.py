@@ -7,12 +7,14 @@ choices, key points and brush strokes give findings without one. A control in `e
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from data_tools.errors import UserError
+from data_tools.errors import UserError, some
+from data_tools.labels.health import may_mean_health
 from data_tools.labels.label_file import TABLES, Format, LabelFile
 from data_tools.labels.shapes import around_ellipse, around_points, around_rectangle
 from data_tools.labels.source import EXTRA, Row, State, stated_size, to_floats
@@ -20,6 +22,7 @@ from data_tools.pixels.read import EXTENSION
 from data_tools.tables import simplify
 
 _PERCENT = 100
+_CONTROL = "from_name"  # the control that a result came from
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 _FLAT_KEYS = {"annotator", "annotation_id"}  # every flat export has these
 _CHOICES = re.compile(r"(choice|label|class|classe|categor(y|ie)|diagnosi|finding)s?|classification", re.IGNORECASE)
@@ -43,7 +46,31 @@ def _recognises(file: LabelFile) -> bool:
     return isinstance(first.get("data"), dict) and bool(_address(first["data"])) or first.keys() >= _FLAT_KEYS
 
 
-def _read(file: LabelFile) -> Iterator[Row]:
+def _read(file: LabelFile) -> list[Row]:
+    rows = list(_all_tasks(file))
+    choices: dict[str, set[str]] = defaultdict(set)
+    for row in rows:
+        if control := row.pop(_CONTROL, ""):
+            choices[control].add(row["class"])
+    if boxed := {row["class"] for row in rows if "x1" in row}:
+        for control, names in choices.items():
+            _refuse_other_question(file, control, names, boxed)
+    return rows
+
+
+def _refuse_other_question(file: LabelFile, control: str, names: set[str], boxed: set[str]) -> None:
+    """Beside boxes, a choice may be about the image's quality or view, and would make every image positive."""
+    settings = file.context.settings
+    is_declared = control == settings.columns.get("class") or settings.negative in names
+    if not is_declared and names.isdisjoint(boxed) and not any(map(may_mean_health, names)):
+        raise UserError(
+            f"{file.path}: beside its boxes it has the choice `{control}` ({some(sorted(names))}). If that is only "
+            f"further information, add --set 'extra_columns=[{control}]'. If it names findings, add "
+            f"--set 'columns.class={control}'."
+        )
+
+
+def _all_tasks(file: LabelFile) -> Iterator[Row]:
     if file.suffix in TABLES:
         spelled = {simplify(name): name for name in [*_BOOKKEEPING, "image"]}
         for origin, table in file.tables.items():
@@ -65,11 +92,11 @@ def _whole_task(file: LabelFile, task: Any, where: str) -> Iterator[Row]:
     for annotation in done:
         regions: dict[object, dict[str, Any]] = {}
         for number, result in enumerate(annotation["result"] or []):  # a shape and its labels may be two of one id
-            if result.get("from_name") in file.context.settings.extra_columns:
-                image[EXTRA + result["from_name"]] = "|".join(result["value"].get("choices", []))
+            if result.get(_CONTROL) in file.context.settings.extra_columns:
+                image[EXTRA + result[_CONTROL]] = "|".join(result["value"].get("choices", []))
                 continue
-            size = {name: result[name] for name in ("original_width", "original_height") if name in result}
-            regions.setdefault(result.get("id") or number, {}).update(result.get("value", {}), **size)
+            about = {name: result[name] for name in ("original_width", "original_height", _CONTROL) if name in result}
+            regions.setdefault(result.get("id") or number, {}).update(result.get("value", {}), **about)
         person = annotation.get("completed_by") or ""
         reader = str(person.get("id", "") if isinstance(person, dict) else person)
         yield from _rows(image | {"reader": reader}, list(regions.values()))
@@ -86,9 +113,10 @@ def _flat_task(file: LabelFile, record: dict[str, Any], where: str) -> Iterator[
         if name in settings.extra_columns:
             data[name] = value
         elif isinstance(value, list | dict):
-            regions += [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
+            items = value if isinstance(value, list) else [value]
+            regions += [item | {_CONTROL: name} for item in items if isinstance(item, dict)]
         elif value and (name == settings.columns.get("class") or _CHOICES.fullmatch(name)):
-            regions.append({"choices": [value]})
+            regions.append({"choices": [value], _CONTROL: name})
         elif name not in _BOOKKEEPING:
             data[name] = value
     image = _image(file, data, where)
@@ -145,8 +173,9 @@ def _rows(image: Row, regions: list[dict[str, Any]]) -> list[Row]:
         shape = _shape(region, image["where"])
         if not shape and not (names := names or region.get("choices", [])):
             continue  # a comment, a rating or a relation
+        choice = {"state": State.POSITIVE, _CONTROL: region.get(_CONTROL, "")}
         for name in names or [""]:
-            rows.append(image | {"class": str(name)} | (shape or {"state": State.POSITIVE}))
+            rows.append(image | {"class": str(name)} | (shape or choice))
     return rows or [image | {"state": State.NEGATIVE}]
 
 

@@ -15,6 +15,7 @@ from data_tools.labels.splits import split_names
 from data_tools.labels.tabular.boxes import box_layout, read_boxes
 from data_tools.labels.tabular.cells import spread_packed, spread_records
 from data_tools.labels.tabular.columns import Roles, find_roles
+from data_tools.labels.tabular.dicom_keys import file_names
 from data_tools.labels.tabular.states import is_flag_column, read_statements, refuse_class_on_every_row, row_states
 from data_tools.labels.tabular.unused import refuse_unused_boxes, refuse_unused_classes, refuse_unused_flags
 from data_tools.settings import DataSettings
@@ -77,6 +78,8 @@ def _read_sheet(table: pd.DataFrame, origin: str, context: Context) -> pd.DataFr
     rows["where"] = [f"{origin}, row {number}" for number in table.index]
     for role in _COPIED.keys() & roles.keys():
         rows[_COPIED[role]] = table[roles[role]]
+    if (names := file_names(table, roles, origin, context)) is not None:
+        rows["name"] = names
     if "split" in roles:
         rows["split"] = split_names(table[roles["split"]], origin, simplify(roles["split"]) == "trainvaltest")
 

@@ -1,7 +1,7 @@
 """YOLO: one text file an image, with a line for each box, outline or pose, in shares of the image's size.
 
-By convention an image without a file is a negative. Key points are not read, and predictions, which end
-with a confidence, are refused.
+By convention an image without a file is a negative. Key points are not read. Lines that end with a confidence
+are a model's predictions, and are read only if `extra_columns` has `confidence`.
 """
 
 import re
@@ -24,6 +24,7 @@ _NOT_LABELS = re.compile(r"classes|labels|train|val|valid|trainval|test|licen[cs
 _FIRST_LINE = re.compile(r"\s*\S+([ \t]+[-+]?[\d.][-+\d.,eE]*){4,}[ \t]*$", re.MULTILINE)
 _MAX_SHARE = 1.5  # boxes may reach past the edge, but pixels are far larger than this
 _VISIBILITIES = {0, 1, 2}
+_WITH_CONFIDENCE = 5  # numbers after the class
 _MOSTLY = 0.8
 _AS_POSE = [f"pose_{corner}" for corner in CORNERS]
 
@@ -49,11 +50,22 @@ def _read(file: LabelFile) -> Iterator[Row]:
             continue
         where = f"{file.path}, line {number}"
         code, *values = to_floats(line.split(), where)
+        if len(values) == _WITH_CONFIDENCE:
+            values = _without_confidence(values, file.context, where)
         key = f"{code:g}"
         if not key.isdigit() or project.names and key not in project.names:
             raise UserError(f"{where}: {key} is not the number of a class. Classes are numbered from 0.")
         name = project.names.get(key, key)
         yield {"where": where, "name": file.namesake, "class": name, "relative": True, **_box(values, project, where)}
+
+
+def _without_confidence(values: list[float], context: Context, where: str) -> list[float]:
+    if "confidence" not in context.settings.extra_columns:
+        raise UserError(
+            f"{where}: a sixth number is a confidence, so this box is a model's prediction. If such boxes were "
+            "checked and are your labels, add --set extra_columns=confidence."
+        )
+    return values[:-1]
 
 
 def _box(values: list[float], project: _Project, where: str) -> Row:

@@ -1,7 +1,8 @@
 """The files that name the values of masks. Values are spelled as in `Region`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 
 from data_tools.files import read_json, read_text
@@ -58,15 +59,25 @@ LABEL_MAPS: dict[str, Callable[[Path], LabelMap]] = {
     "label_colors.txt": _colours(rf"{_COLOUR}\s+(?P<name>.+)"),  # CamVid
     "class_dict.csv": _colours(rf"(?P<name>[^,]+),\s*{_COLOUR}"),
     "class_names.txt": _one_a_line,  # LabelMe
+    "label_names.txt": _one_a_line,  # LabelMe, for one image
     "_classes.csv": _numbered,  # Roboflow
     "dataset.json": _dataset_json,
 }
 
 
-def find_label_map(folder: Path) -> tuple[Path, LabelMap]:
-    """The nearest one at or above a folder of masks, and where it is. Empty if there is none."""
-    for place in nearby(folder):
-        for name, read in LABEL_MAPS.items():
-            if (place / name).is_file() and (names := read(place / name)):
-                return place / name, names
-    return folder, {}
+def find_label_maps(masks: Iterable[str]) -> dict[str, str]:
+    """For each mask, the path of the nearest one at or above its folder. Empty if there is none."""
+
+    @cache
+    def within(place: Path) -> str:
+        return next((str(place / name) for name in LABEL_MAPS if read_label_map(place / name)), "")
+
+    @cache
+    def nearest(folder: Path) -> str:
+        return next(filter(None, map(within, nearby(folder))), "")
+
+    return {mask: nearest(Path(mask).parent) for mask in masks}
+
+
+def read_label_map(path: Path) -> LabelMap:
+    return LABEL_MAPS[path.name](path) if path.is_file() else {}

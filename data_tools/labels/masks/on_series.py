@@ -11,6 +11,7 @@ from data_tools.labels.clinical.painting import Painting
 from data_tools.labels.clinical.slices import Series, Slices
 from data_tools.labels.label_file import Context
 from data_tools.labels.source import Row
+from data_tools.pixels.alignment import mask_values
 from data_tools.pixels.read import decoding
 from data_tools.pixels.volume import LPS_TO_RAS, open_volume
 
@@ -25,7 +26,7 @@ def rows_on_series(path: Path, context: Context) -> list[Row]:
         return []
     with decoding():
         volume = open_volume(path)
-        voxels = volume.stored()
+        voxels = mask_values(volume)
     affine = LPS_TO_RAS @ volume.affine
     series = _series_of(path, affine, candidates)
     if series is None:

@@ -28,7 +28,10 @@ def pair_masks(masks: dict[Path, str], context: Context) -> dict[Path, list[str]
     for path, name in masks.items():
         if not pairs[path] and len(same := by_kernel[_kernel(name)]) == 1:
             pairs[path] = same
-    return pairs | _as_the_catalogue_would([path for path in pairs if not pairs[path]], context)
+    if all(pairs.values()):
+        return pairs
+    found = _as_the_catalogue_would(list(pairs), context)
+    return {path: images or found.get(path, []) for path, images in pairs.items()}
 
 
 def _kernel(name: str) -> str:
@@ -39,8 +42,6 @@ def _kernel(name: str) -> str:
 
 
 def _as_the_catalogue_would(masks: Sequence[Path], context: Context) -> dict[Path, list[str]]:
-    if not masks:
-        return {}
     root = context.root.absolute()
     try:
         top = Path(os.path.commonpath([root, *(path.absolute() for path in masks)]))

@@ -10,32 +10,32 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from data_tools.catalogue.masks import Content, content_of
 from data_tools.console import track
 from data_tools.errors import UserError, some
 from data_tools.labels.label_file import Context
-from data_tools.labels.masks.classes import name_classes
+from data_tools.labels.masks.classes import name_classes, zero_is_a_class
 from data_tools.labels.masks.regions import SOFT, Region, find_regions
 from data_tools.labels.masks.specks import without_specks
 from data_tools.labels.source import Row, Source, State, corners, make_rows
 from data_tools.parallel import map_on_all_cores
 from data_tools.pixels.frame import Frame, NotAnImage, Unreadable
-from data_tools.pixels.read import VOLUME_EXTENSION, read_mask
+from data_tools.pixels.read import VOLUME_EXTENSION, decoding, read_mask
 
 MASKS = "masks"  # as the setting `label_format` spells it
+_OBJECT_FOLDERS = ("SegmentationObject", "instances")  # of Pascal VOC and KiTS
 
 
 def read_masks(folder: Path, masks: dict[Path, list[str]], context: Context) -> Source:
     """`masks` gives the images, under the context's root, that each fits."""
-    if any(path.parent.name == "SegmentationClass" for path in masks):
-        twins = [path for path in masks if path.parent.name == "SegmentationObject"]
-        context.notes.add("masks skipped", twins, "SegmentationClass has the same regions, with their classes")
-        masks = {path: images for path, images in masks.items() if path.parent.name != "SegmentationObject"}
+    masks = _without_twins(masks, context)
     on_series = _on_series(masks, context)
     jobs = [(path, images) for path, images in masks.items() if path not in on_series]
-    found = track(map_on_all_cores(partial(_read, context.root), jobs), "Reading masks", len(jobs))
+    read = partial(_read, context.root, zero_is_a_class(context.settings.class_names))
+    found = track(map_on_all_cores(read, jobs), "Reading masks", len(jobs))
     rows = make_rows(
         [{"textured": False, "named": False} | row for part in [*found, *on_series.values()] for row in part]
     )
@@ -50,6 +50,15 @@ def read_masks(folder: Path, masks: dict[Path, list[str]], context: Context) -> 
     _refuse_filled(rows)
     rows = without_specks(rows, context)
     return Source(folder, MASKS, rows.drop(columns=["area", "textured", "named"]).reset_index(drop=True))
+
+
+def _without_twins(masks: dict[Path, list[str]], context: Context) -> dict[Path, list[str]]:
+    """Some sets have the regions of their class masks again, object by object."""
+    others = {path: images for path, images in masks.items() if path.parent.name not in _OBJECT_FOLDERS}
+    covered = {image for images in others.values() for image in images}
+    twins = {path: None for path in masks if others and path not in others and covered.issuperset(masks[path])}
+    context.notes.add("masks skipped", twins, "another mask has the same regions, with their classes")
+    return {path: images for path, images in masks.items() if path not in twins}
 
 
 def _on_series(masks: dict[Path, list[str]], context: Context) -> dict[Path, list[Row]]:
@@ -78,31 +87,47 @@ def _reading(path: Path) -> Iterator[None]:
         raise UserError(f"{path}: this mask cannot be read: {error}.") from error
 
 
-def _regions(frame: Frame) -> list[Region]:
-    if not frame.segments:
-        return list(find_regions(frame.pixels, frame.lossy))
-    return [
-        replace(region, value=name)
-        for (layer, value), name in frame.segments.items()
-        for region in find_regions((frame.pixels[..., [layer]] == value).view("u1"), lossy=False)
-    ]
+def _regions(frame: Frame, with_zero: bool) -> list[Region]:
+    def named(inside: np.ndarray, name: str) -> list[Region]:
+        return [replace(region, value=name) for region in find_regions(inside.view("u1"), lossy=False)]
+
+    if frame.segments:
+        parts = [named(frame.pixels[..., [layer]] == value, name) for (layer, value), name in frame.segments.items()]
+        return [region for part in parts for region in part]
+    regions = list(find_regions(frame.pixels, frame.lossy))
+    return regions + named(frame.pixels.max(2, keepdims=True) == 0, "0") if with_zero else regions
 
 
-def _read(root: Path, job: tuple[Path, list[str]]) -> list[Row]:
+def _read(root: Path, with_zero: bool, job: tuple[Path, list[str]]) -> list[Row]:
     path, images = job
     rows = []
     with _reading(path):
-        for frame in read_mask(path, root / images[0] if images else None):
-            width, height = frame.size
-            common = {"where": str(path), "stated_width": width, "stated_height": height}
-            common["slice"] = "" if frame.index is None else str(frame.index)
-            common["named"] = bool(frame.segments)
-            regions = _regions(frame)
-            is_soft = any(region.value == SOFT for region in regions)
-            common["textured"] = is_soft and content_of(frame.pixels.max(2)) is Content.TEXTURE
-            found = [{"class": region.value, "area": region.area, **corners(region.box)} for region in regions]
-            rows += [common | region for region in found or [{"state": State.EMPTY}]]
-    return [row | {"name": name} for name in images or [str(path)] for row in rows]
+        for name in _drawn_on(path, images, root) or [""]:
+            frames = read_mask(path, root / name if name else None)
+            rows += [row | {"name": name or str(path)} for frame in frames for row in _rows(path, frame, with_zero)]
+    return rows
+
+
+def _drawn_on(path: Path, images: list[str], root: Path) -> list[str]:
+    """Of a case's sequences, those on the mask's grid, if any is. The patient may have moved before the others."""
+    if len(images) < 2 or not all(map(_is_volume, [path.name, *images])):
+        return images
+    from data_tools.pixels.alignment import shares_grid
+
+    with decoding():
+        return [image for image in images if shares_grid(path, root / image)] or images
+
+
+def _rows(path: Path, frame: Frame, with_zero: bool) -> list[Row]:
+    width, height = frame.size
+    common = {"where": str(path), "stated_width": width, "stated_height": height}
+    common["slice"] = "" if frame.index is None else str(frame.index)
+    common["named"] = bool(frame.segments)
+    regions = _regions(frame, with_zero)
+    is_soft = any(region.value == SOFT for region in regions)
+    common["textured"] = is_soft and content_of(frame.pixels.max(2)) is Content.TEXTURE
+    found = [{"class": region.value, "area": region.area, **corners(region.box)} for region in regions]
+    return [common | region for region in found or [{"state": State.EMPTY}]]
 
 
 def _refuse_pictures(rows: pd.DataFrame) -> None:

@@ -13,7 +13,7 @@ from data_tools.tables import simplify
 # The usual names of each role's column, best first.
 _SPELLED = {
     "image": "image image_id file_name file image_name image_path file_path image_index path img img_name "
-    "image_file sop_instance_uid id_code img_path img_id image_file_name image_file_path seriesuid",
+    "image_file sop_instance_uid id_code img_path img_id image_file_name image_file_path file_stem seriesuid",
     "patient": "patient_id patient patient_index patient_number patient_no subject_id subject pid case_id case "
     "group study_instance_uid study_id study",
     "slice": "slice_number slice slice_index slice_no frame frame_index frame_number",
@@ -40,8 +40,10 @@ COORDINATES = ["x1", "y1", "x2", "y2", "x", "y", "cx", "cy"]
 ALIASES = {role: names.split() for role, names in _SPELLED.items()}
 for _role in [*COORDINATES, "width", "height"]:
     ALIASES[_role] = [prefix + name for prefix in ("bbox_", "box_", "roi_", "") for name in ALIASES[_role]]
+INSTANCE_NUMBER = "instancenumber"  # as `simplify` spells it
 _VAGUE_KEYS = ["id", "name"]
 _SAMPLE = 200  # rows that show what a column holds
+_NEARLY_ALL = 0.9
 
 Roles = dict[str, str]  # the name of the column that has each role
 
@@ -73,6 +75,8 @@ def find_roles(table: pd.DataFrame, origin: str, settings: DataSettings, matcher
             roles[kind] = free.pop(found[0])
     if "image" not in roles and (key := _vague_image_column(table, free, roles, matcher)):
         roles["image"] = free.pop(key)
+    if "image" not in roles and "slice" not in roles and INSTANCE_NUMBER in free:
+        roles["slice"] = free.pop(INSTANCE_NUMBER)
     if "image" not in roles and "patient" not in roles:
         raise UserError(f"{origin}: no column names the image. Give it with --set columns.image=NAME.")
     return roles
@@ -83,7 +87,10 @@ def _holds_file_names(cells: pd.Series) -> bool:
 
 
 def _vague_image_column(table: pd.DataFrame, free: dict[str, str], roles: Roles, matcher: Matcher) -> str:
-    """`id` or `name`. Beside a column of patients, it must be seen to name files, and not to number the rows."""
+    """`id` or `name`, or any column that names nearly every image.
+
+    Beside a column of patients, it must be seen to name files, and not to number the rows.
+    """
     keys = [key for key in _VAGUE_KEYS if key in free]
     keys.sort(key=lambda key: not _holds_file_names(table[free[key]]))
     if "patient" not in roles:
@@ -92,4 +99,11 @@ def _vague_image_column(table: pd.DataFrame, free: dict[str, str], roles: Roles,
         cells = table[free[key]].head(_SAMPLE)
         if any(matcher.find(cell) >= 0 for cell in cells if not re.fullmatch(r"\d*", cell)):
             return key
-    return ""
+    return next((key for key, name in free.items() if _names_every_image(table[name], matcher)), "")
+
+
+def _names_every_image(cells: pd.Series, matcher: Matcher) -> bool:
+    if len(cells) < _NEARLY_ALL * len(matcher.files):
+        return False
+    found = cells.head(_SAMPLE).map(lambda cell: not cell.isdecimal() and matcher.find(cell) >= 0)
+    return found.mean() >= _NEARLY_ALL and cells.nunique() >= _NEARLY_ALL * len(matcher.files)

@@ -36,6 +36,11 @@ def store(path, pixels):
         ("volume-{0}.nii", "lesions-{0}.nii"),
         ("{1}/ct.nii.gz", "{1}/liver.nii.gz"),
         ("{1}/image.png", "{1}/outline.png"),
+        ("p{0}/4 t2_tse.nii", "p{0}/Segmentation.nii"),
+        ("p{0}/4 t2_tse.nii", "p{0}/tumour.nii"),
+        ("s{0}/ct.nii.gz", "s{0}/segmentations/kidney_cyst.nii.gz"),
+        ("{1}/images/{1}.png", "{1}/masks/x{1}y.png"),
+        ("images/{0}/{0}_10{0}_t2w.nii", "labels/{0}_10{0}.nii"),
         ("images/{1}.png", "masks/{1}.png"),
         ("imagesTr/case_{0}_0000.nii.gz", "labelsTr/case_{0}.nii.gz"),
     ],
@@ -65,3 +70,18 @@ def test_the_masks_of_ct_ich():
     expected = {file: [file.replace("_HGE_Seg", "")] for file in files if "_HGE_Seg" in file}
     assert find_masks(SHARED / "ct-ich/Patients_CT", files) == expected
     assert len(files) - len(expected) == 2501
+
+
+@pytest.mark.parametrize(
+    ("image", "masks"),
+    [
+        ("p1/1.png", ["p1/2_mask.png"]),
+        ("images/a.png", ["masks/a.png", "masks/b.png"]),
+        ("p1/ct.nii", ["p1/seg.nii", "p2/seg.nii"]),
+    ],
+)
+def test_a_mask_that_lost_its_image_takes_no_other(tmp_path, image, masks):
+    store(tmp_path / image, noise(0))
+    for mask in masks:
+        store(tmp_path / mask, region(1))
+    assert find_masks(tmp_path, list_files(tmp_path))[masks[-1]] == []

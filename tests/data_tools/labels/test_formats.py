@@ -203,11 +203,11 @@ def test_a_task_that_nobody_completed_is_unlabelled(images):
         read(images, files)
 
 
-def test_choices_are_classes_unless_declared_extra(images):
+def test_choices_beside_boxes_are_classes_or_extra_as_declared(images):
     choice = {"from_name": "quality", "value": {"choices": ["Blurred"]}}
     tasks = [studio_task("a.png", [studio_result(**PERCENT)]), studio_task("b.png", [choice]), studio_task("c.png", [])]
     files = {"l.json": json.dumps(tasks)}
-    assert read(images, files).dataset.images["label"].tolist() == ["cyst", "Blurred", ""]
+    assert read(images, files, columns={"class": "quality"}).dataset.images["label"].tolist() == ["cyst", "Blurred", ""]
     table = read(images, files, extra_columns="quality").dataset.images
     assert table.loc[1, ["status", "quality"]].tolist() == ["negative", "Blurred"]
 

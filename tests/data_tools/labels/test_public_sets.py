@@ -88,9 +88,8 @@ def test_the_rsna_cspine_recipe_under_the_real_tables(tmp_path):
     for study in np.concatenate(list(chosen.values())):
         for number in [1, 2, 3, 4, *boxes["slice_number"][boxes["StudyInstanceUID"] == study]]:
             side = 768 if study == chosen["well"][0] and number == 1 else 512
-            write_ct_slice(
-                tmp_path / "train_images" / study / f"{number}.dcm", random.normal(0, 99, (side, side)), study, number
-            )
+            path = tmp_path / "train_images" / study / f"{number}.dcm"
+            write_ct_slice(path, random.normal(0, 99, (side, side)), study, index=number - 1)
     for table in tables.iterdir():
         (tmp_path / table.name).symlink_to(table)
 
