@@ -3,6 +3,7 @@
 subfolder: train_images
 label_files: [train_bounding_boxes.csv, train.csv]
 group: '([^/]+)/[^/]+$'       # the study's folder
+slice_numbers: file           # slice_number 133 is 133.dcm
 finding: fracture
 fully_boxed_patients: true    # other slices of a study with boxes are negative
 windows: [bone]

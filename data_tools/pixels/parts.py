@@ -22,7 +22,7 @@ def channel_files(path: Path) -> list[Path]:
         others = [path.with_name(case + name + extension) for name in sequences]
         return others if all(other.is_file() for other in others) else []
     # Elsewhere, scan_0000 and scan_0001 may well be two patients or two slices.
-    numbered_volume = case[-1:].isdigit() and extension in (".nii", ".nii.gz", ".nrrd", ".mha")
+    numbered_volume = re.search(r"[_-]\d{2,}$", case) and extension in (".nii", ".nii.gz", ".nrrd", ".mha")
     if not numbered_volume and not re.fullmatch("imagesT[rs]", path.parent.name):
         return []
     return list(takewhile(Path.is_file, (path.with_name(f"{case}_{number:04}{extension}") for number in count(1))))
