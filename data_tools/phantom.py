@@ -25,13 +25,15 @@ PHANTOM = Kind(
 def draw_phantom(folder: Path, patients: int = 90, slices: int = 10, size: int = 128, seed: int = 0) -> None:
     """Half of the patients are healthy. One in five of the others has a fracture and no boxes."""
     random = np.random.default_rng(seed)
-    studies, boxes = [], []
+    studies = []
+    boxes = []
     for number in range(patients):
         study = f"{UID_ROOT}.{seed + 1}.{number + 1}"
         fractured = number % 2 == 0
         studies.append({"StudyInstanceUID": study, "patient_overall": int(fractured)})
         centre = size * random.uniform(0.42, 0.58, 2)
-        radius, angle = size * random.uniform(0.17, 0.24), random.uniform(0, 2 * np.pi)
+        radius = size * random.uniform(0.17, 0.24)
+        angle = random.uniform(0, 2 * np.pi)
         first = random.integers(max(1, slices - 4))
         for index in range(slices):
             centre += random.normal(0, size / 200, 2)
@@ -60,7 +62,8 @@ def _slice(
     box = None
     if angle is not None:
         outward = np.array([np.cos(angle), np.sin(angle)])
-        middle, reach = centre + radius * outward, round(thickness * random.uniform(1.0, 1.3))
+        middle = centre + radius * outward
+        reach = round(thickness * random.uniform(1.0, 1.3))
         cv2.line(values, at(middle - reach * outward), at(middle + reach * outward), 60, max(2, size // 32))
         cv2.circle(values, at(middle), max(1, size // 64), 1200, -1)
         box = {"x": at(middle)[0] - reach, "y": at(middle)[1] - reach, "width": 2 * reach, "height": 2 * reach}

@@ -97,4 +97,4 @@ def _judge_unrecognised(entries: list[Entry]) -> None:
         if _form(entry.file) in forms and not _ABOUT_THE_FOLDER.match(name_of(entry.file)):
             entry.fate = Fate.FAILED
         else:
-            entry.fate, entry.reason = Fate.OTHER, "not an image"
+            entry.set_aside(Fate.OTHER, "not an image")

@@ -47,6 +47,10 @@ class Entry:
             )
         return cls(file, damaged_header(root / file), Fate.FAILED, str(error))
 
+    def set_aside(self, fate: Fate, reason: str) -> None:
+        self.fate = fate
+        self.reason = reason
+
     @property
     def image_id(self) -> str:
         return self.file if self.header.index is None else f"{self.file}#{self.header.index}"

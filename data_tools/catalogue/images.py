@@ -24,6 +24,7 @@ _NOTED = {
 }
 _OF_PIXELS = ["file", "checksum", "width", "height", "channels", "units", "turn", "pixel_hash", "sketch"]
 _SLICE_PATTERNS = (r"([^/]+)[_-](\d+)\.\w+$", r"([^/]+)/[^/\d]*(\d+)\.\w+$")
+_MOSTLY = 0.8  # of the files lie in such runs
 _FEWEST_SLICES = 5  # in a run of numbers that is worth calling a series
 
 
@@ -98,6 +99,6 @@ def suggest_series(files: list[str]) -> str | None:
     for family, number in map(counted, files):
         runs.setdefault(family, []).append(number or 0)
     unbroken = [run for run in runs.values() if max(run) - min(run) + 1 == len(run) >= _FEWEST_SLICES]
-    if len(unbroken) < _FEWEST_SLICES or sum(map(len, unbroken)) < 0.8 * len(files):
+    if len(unbroken) < _FEWEST_SLICES or sum(map(len, unbroken)) < _MOSTLY * len(files):
         return None
     return next((pattern for pattern in _SLICE_PATTERNS if all(re.search(pattern, file) for file in files)), None)

@@ -40,7 +40,8 @@ class Content(Enum):
 
 
 def content_of(plane: np.ndarray) -> Content:
-    low, high = float(plane.min()), float(plane.max())
+    low = float(plane.min())
+    high = float(plane.max())
     if low == high:
         return Content.BLANK
     if low < 0:
@@ -116,7 +117,8 @@ class _Relatives:
         self._by_shape: dict[Hashable, dict[str, list[str]]] = defaultdict(dict)
         self._nearby: dict[Hashable, list[str]] = defaultdict(list)  # in folders of the same numbers
         for file in files:
-            shape, folder = shape_of(file), numbers_in(folder_of(file))
+            shape = shape_of(file)
+            folder = numbers_in(folder_of(file))
             for key in set(_keys(file)) - {None}:
                 self._by_shape[key].setdefault(shape, []).append(file)
                 self._nearby[folder, key].append(file)
@@ -131,7 +133,8 @@ class _Relatives:
 
     def images_of(self, file: str, masks: set[str]) -> list[str]:
         """Of the files that it may be named after, those whose paths have most in common with its own."""
-        folder, words = numbers_in(folder_of(file)), set(words_in(folder_of(file)))
+        folder = numbers_in(folder_of(file))
+        words = set(words_in(folder_of(file)))
         for near in (True, False):
             for kinship in _kinships(file):
                 lists = [self._nearby.get((folder, kinship.key), [])] if near else self._listed(file, kinship)

@@ -45,7 +45,7 @@ def _set_aside_scouts(entries: Sequence[Entry]) -> None:
     scanned = {entry.person or entry.header.study for entry in entries if not entry.header.scout} if scouts else ()
     for entry in scouts:
         if (entry.person or entry.header.study) in scanned:
-            entry.fate, entry.reason = Fate.SCOUT, "it is a localiser, a dose report or a screenshot"
+            entry.set_aside(Fate.SCOUT, "it is a localiser, a dose report or a screenshot")
 
 
 def _place(entry: Entry, pattern: Pattern | None) -> None:
@@ -100,7 +100,7 @@ def _planes(slices: list[Entry]) -> Iterator[list[Entry]]:
     most = max(map(len, planes))
     for plane in planes:
         if len(plane) == 1 and most >= max(_FEWEST_SLICES, len(planes)) and plane[0].header.index is None:
-            plane[0].fate, plane[0].reason = Fate.SCOUT, "it lies across the slices of its series"
+            plane[0].set_aside(Fate.SCOUT, "it lies across the slices of its series")
         else:
             yield plane
 
@@ -112,7 +112,7 @@ def _without_copies(slices: list[Entry], hashes: dict[Entry, str | None]) -> lis
             # Blank slices are all alike, so only their tags tell a copy from another acquisition's.
             kept = first.setdefault((_spot(entry), pixels or entry.header), entry)
             if kept is not entry:
-                entry.fate, entry.reason = Fate.COPY, kept.image_id
+                entry.set_aside(Fate.COPY, kept.image_id)
     readable = {_spot(entry) for entry in slices if entry.fate is Fate.IMAGE} if hashes else ()
     for entry in slices:
         if entry.fate is Fate.FAILED and _spot(entry) in readable:  # it makes no second pass

@@ -8,6 +8,7 @@ import pandas as pd
 from data_tools.catalogue.names import Pattern
 from data_tools.catalogue.people import EACH_IMAGE
 from data_tools.errors import UserError, some
+from data_tools.status import is_known
 
 _FEWEST_NUMBERED = 3  # patients, one for each split
 _FEWEST_WORDS = 6  # fewer names without a number are more likely classes
@@ -37,7 +38,7 @@ def assign_groups(images: pd.DataFrame, by_labels: pd.Series, pattern: str | Non
 def require_groups(images: pd.DataFrame) -> pd.Series:
     """An image that is neither trained on nor scored may go without a patient; no other."""
     missing = images["group"] == ""
-    if (needed := missing & (images["status"] != "unknown")).any():
+    if (needed := missing & is_known(images["status"])).any():
         raise UserError(
             f"No patient is known for {needed.sum():,} images ({some(images['image_id'][needed], 3)}), so one "
             f"patient could end up in two splits. (A PatientID such as ANONYMOUS, or one that most studies share, "

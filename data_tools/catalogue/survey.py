@@ -37,5 +37,5 @@ def _pixel_hash(root: Path, entry: Entry) -> str | None:
     try:
         return pixel_hash(next(read_frames(root / entry.file)))
     except (NotAnImage, Unreadable) as error:
-        entry.fate, entry.reason = Fate.FAILED, str(error)
+        entry.set_aside(Fate.FAILED, str(error))
         return None

@@ -111,9 +111,11 @@ def _display(voi: pydicom.Dataset) -> Callable[[np.ndarray], np.ndarray] | None:
 
 def _window(centres: Any, widths: Any, function: str | None, values: np.ndarray) -> np.ndarray:
     """DICOM PS3.3 C.11.2.1, onto [0, 1]. pydicom's version needs tags that enhanced files keep elsewhere."""
-    centre, width = float(np.ravel(centres)[0]), float(np.ravel(widths)[0])
+    centre = float(np.ravel(centres)[0])
+    width = float(np.ravel(widths)[0])
     if function == "SIGMOID":
         return 0.5 + 0.5 * np.tanh(2 * (values - centre) / width)
     if function != "LINEAR_EXACT":
-        centre, width = centre - 0.5, width - 1
+        centre -= 0.5
+        width -= 1
     return (values - centre) / max(width, 1e-6) + 0.5

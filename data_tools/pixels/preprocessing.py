@@ -12,6 +12,8 @@ from data_tools.pixels.geometry import Placement, Size, Turn
 from data_tools.settings import PixelSettings, window_bounds
 
 DEFAULT_WINDOWS = ["soft-tissue", "brain", "wide"]  # together they cover any part of the body
+_COLOUR_SHARE = 0.02  # of the images; a few tinted scans among X-rays do not make a colour data set
+_CLAHE: dict[str, Any] = {"clipLimit": 2.0, "tileGridSize": (4, 4)}  # coarse tiles, since traffic signs are 32 px
 UNIT_NAMES = {"8-bit": "8-bit values", "hounsfield": "Hounsfield units", "deep": "values of more than 8 bits"}
 
 
@@ -43,24 +45,9 @@ class Preprocessing(PixelSettings):
                 raise UserError("A fixed intensity scale needs its ends: --set 'scale=[LOW, HIGH]'.")
             values["scale"] = (0, 255 if found == {"8-bit"} else 65535)
 
-        counts = set(images["channels"])
-        if not counts <= {1, 3} and len(counts) > 1:
-            usual = images["channels"].mode().iloc[0]
-            odd = images["image_id"][images["channels"] != usual].str.replace(r"#\d+$", "", regex=True).unique()
-            raise UserError(
-                f"Most images have {usual} channels, and {some(odd, 3)} another number. Remove those files or, "
-                "if they are masks or channels of another image, name them like the other cases'."
-            )
-        channels = max(counts)
-        if counts <= {1, 3}:
-            # A few tinted scans among X-rays do not make a colour data set.
-            if settings.colour == "auto" or values["intensity"] == "window":
-                values["colour"] = "rgb" if (images["channels"] == 3).mean() >= 0.02 else "grey"
-            channels = 1 if values["colour"] == "grey" else 3
-        elif settings.colour != "auto":
-            raise UserError(f"colour={settings.colour} is for grey or RGB images; these have {channels} channels.")
+        values["colour"], channels = _colour(settings, images, values["intensity"])
         upright = "turn" in images and bool((images["turn"] != "").any())
-        return cls(**values, canvas=canvas, units=sorted(found), source_channels=int(channels), upright=upright)
+        return cls(**values, canvas=canvas, units=sorted(found), source_channels=channels, upright=upright)
 
     @property
     def channels(self) -> int:
@@ -73,7 +60,7 @@ class Preprocessing(PixelSettings):
     def describe(self) -> str:
         if self.intensity == "window":
             ranges = ("{} ({:g} to {:g} HU)".format(name, *window_bounds(name)) for name in self.windows)
-            return f"the CT window{'s' * (len(self.windows) > 1)} {', '.join(ranges)}"
+            return f"the CT {'windows' if len(self.windows) > 1 else 'window'} {', '.join(ranges)}"
         if self.intensity == "fixed":
             return "a fixed scale from {:g} to {:g}".format(*self.scale or ())
         own = "each image's percentiles {:g} and {:g}".format(*self.percentiles)
@@ -92,7 +79,7 @@ class Preprocessing(PixelSettings):
         pixels = quantize(pixels, self.dtype)
         if self.equalize:
             for channel in [2] if self.colour == "hsv" else range(self.channels):
-                pixels[..., channel] = cv2.createCLAHE(2.0, (4, 4)).apply(pixels[..., channel].copy())
+                pixels[..., channel] = cv2.createCLAHE(**_CLAHE).apply(pixels[..., channel].copy())
         return placement.pad(pixels)
 
     def mapped(self, frame: Frame) -> np.ndarray:
@@ -104,7 +91,8 @@ class Preprocessing(PixelSettings):
         if frame.also_deep and units not in self.units:
             units = "deep"
         if units == "deep" and self.hu_offset is not None:
-            units, values = "hounsfield", values.astype(np.float32) + self.hu_offset
+            units = "hounsfield"
+            values = values.astype(np.float32) + self.hu_offset
         if units not in self.units:
             raise Unreadable(
                 f"it holds {UNIT_NAMES[units]}, and the model was trained on "
@@ -128,7 +116,8 @@ class Preprocessing(PixelSettings):
         return quantize(mapped, np.uint8)
 
     def _with_channels(self, values: np.ndarray) -> np.ndarray:
-        have, want = values.shape[2], self.source_channels
+        have = values.shape[2]
+        want = self.source_channels
         if (have, want) == (3, 1):
             values = values if values.dtype == np.uint8 else values.astype(np.float32)
             return cv2.cvtColor(values, cv2.COLOR_RGB2GRAY)[..., None]
@@ -161,6 +150,27 @@ class Preprocessing(PixelSettings):
             if high > low:
                 return float(low), float(high)
         return float(inside.min()), float(inside.max())
+
+
+def _colour(settings: PixelSettings, images: pd.DataFrame, intensity: str) -> tuple[str, int]:
+    """The setting `colour`, and how many channels of an image are used."""
+    colour = settings.colour
+    counts = set(images["channels"])
+    if not counts <= {1, 3} and len(counts) > 1:
+        usual = images["channels"].mode().iloc[0]
+        odd = images["image_id"][images["channels"] != usual].str.replace(r"#\d+$", "", regex=True).unique()
+        raise UserError(
+            f"Most images have {usual} channels, and {some(odd, 3)} another number. Remove those files or, "
+            "if they are masks or channels of another image, name them like the other cases'."
+        )
+    channels = max(counts)
+    if counts <= {1, 3}:
+        if settings.colour == "auto" or intensity == "window":
+            colour = "rgb" if (images["channels"] == 3).mean() >= _COLOUR_SHARE else "grey"
+        channels = 1 if colour == "grey" else 3
+    elif settings.colour != "auto":
+        raise UserError(f"colour={settings.colour} is for grey or RGB images; these have {channels} channels.")
+    return colour, int(channels)
 
 
 def _default_intensity(settings: PixelSettings, images: pd.DataFrame, found: set[str]) -> str:

@@ -6,6 +6,7 @@ from data_tools.console import say
 from data_tools.errors import UserError
 from data_tools.phantom import PHANTOM, draw_phantom
 from data_tools.results import output_folder, own_files
+from data_tools.status import is_boxed
 from detect.commands.compare import compare
 from detect.commands.predict import predict
 from detect.commands.prepare import prepare
@@ -37,7 +38,8 @@ def demo(out: str | Path = "demo", *, minutes: float = 0.9, patients: int = 120,
     say("4/5 detect compare")
     compare(out / "run", out / "results", overwrite=overwrite)
     say("5/5 detect predict")
-    shown = dataset.patients.query("split == 'test' and status == 'boxed'")["group"].head(3)
+    tested = dataset.patients[dataset.patients["split"] == "test"]
+    shown = tested["group"][is_boxed(tested["status"])].head(3)
     predict(
         out / "run",
         [out / "phantom" / "train_images" / name for name in shown],

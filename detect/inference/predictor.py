@@ -104,7 +104,7 @@ class Predictor:
         unordered = f"it has no order, and this model reads neighbouring slices. It needs DICOM positions{names}"
         for entry in catalogue.having(Fate.IMAGE) if self._reads_neighbours else ():
             if not entry.series:
-                entry.fate, entry.reason = Fate.FAILED, unordered
+                entry.set_aside(Fate.FAILED, unordered)
         for entry in catalogue.having(Fate.OTHER):
             if entry.file in files.asked_for:
                 entry.fate = Fate.FAILED

@@ -72,7 +72,7 @@ def _read(root: Path, entries: list[Entry], preprocessing: Preprocessing) -> Ite
     except (Unreadable, NotAnImage) as error:
         reason = str(error)
     for entry in waiting.values():
-        entry.fate, entry.reason = Fate.FAILED, reason
+        entry.set_aside(Fate.FAILED, reason)
 
 
 def in_slice_order(images: Sequence[Entry]) -> list[Entry]:
