@@ -75,11 +75,12 @@ class Catalogue:
         files = grouped(failed, lambda entry: entry.file)
         unread = Counter(group for frames in files.values() for group in self.owners(frames[0]))
         missing = missing_slices(self.having(Fate.IMAGE, Fate.FAILED), self.having(Fate.SCOUT, Fate.COPY))
-        problems = {group: f"{count:,} of its files could not be read" for group, count in unread.items()}
-        for group, count in missing.items():
-            if group:  # a gap may be just the unread file, whose place is not known
-                problems.setdefault(group, f"{count:,} {'slice is' if count == 1 else 'slices are'} missing")
-        return problems
+        unplaced = Counter(group for entry in failed if not entry.series for group in self.owners(entry))
+        problems = {group: [f"{count:,} of its files could not be read"] for group, count in unread.items()}
+        for group, count in (missing - unplaced).items():  # a gap may be just an unread file whose place is not known
+            if group:
+                problems.setdefault(group, []).append(f"{count:,} {'slice is' if count == 1 else 'slices are'} missing")
+        return {group: ", and ".join(found) for group, found in problems.items()}
 
 
 def _form(file: str) -> tuple[str, bool]:

@@ -142,8 +142,13 @@ def _below(folder: str, entry: Entry) -> str:
 def group_the_rest(entries: Sequence[Entry]) -> None:
     """By the header's person; else by study, if not all are given the same; else by series; else each file alone."""
     several_studies = len({entry.header.study for entry in entries} - {""}) > 1
+    # A series that a pattern found is FOLDER/CAPTURE, and its capture alone names the patient if no other has it.
+    by_pattern = {entry.series for entry in entries if entry.numbered}
+    uses = Counter(map(name_of, by_pattern))
+    short = {series: name_of(series) for series in by_pattern if uses[name_of(series)] == 1}
     for entry in entries:
-        entry.group = entry.group or entry.person or (entry.header.study if several_studies else "") or entry.series
+        study = entry.header.study if several_studies else ""
+        entry.group = entry.group or entry.person or study or short.get(entry.series, entry.series)
 
 
 class Owners:

@@ -30,7 +30,10 @@ def read_picture(path: Path, indices: bool = False) -> Iterator[Frame]:
     """With `indices`, a palette image gives the numbers of its colours, and not the colours."""
     with path.open("rb") as file:
         # Not through Image.open, whose guard on size belongs to the whole process. Ours is check_limits.
-        image = _OPENERS[file.peek(1)[:1]](file)
+        try:
+            image = _OPENERS[file.peek(1)[:1]](file)
+        except SyntaxError as error:  # Pillow's word for it
+            raise Unreadable("its header is cut short or damaged") from error
         check_limits(*image.size)
         if _has_deep_colour(image):
             deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)

@@ -192,6 +192,13 @@ def test_a_file_that_is_not_at_hand_leaves_one_whole_patient_incomplete(tmp_path
     assert (sizes(catalogue, "series"), catalogue.problems()) == ([4], {"P1": "1 of its files could not be read"})
 
 
+def test_a_series_pattern_names_the_patient_and_both_kinds_of_loss_are_told(tmp_path):
+    pictures(tmp_path, *(f"049/brain/{number}.png" for number in (1, 2, 4, 5, 6)))
+    write(tmp_path / "049/brain/5.png", "")
+    problems = surveyed(tmp_path, series=r"(\d+)/brain/(\d+)").problems()
+    assert problems == {"049": "1 of its files could not be read, and 1 slice is missing"}
+
+
 def test_numbered_names_get_a_pattern_suggested():
     files = [f"{patient}/brain/{number}.jpg" for patient in range(6) for number in range(1, 9)]
     assert Pattern(suggest_series(files)).search("3/brain/7.jpg")[2] == "7"
