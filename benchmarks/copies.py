@@ -10,6 +10,7 @@ import io
 import re
 import sys
 import tempfile
+from functools import lru_cache, partial
 from pathlib import Path
 
 import cv2
@@ -22,7 +23,7 @@ from data_tools.dataset.copies import find_copies
 from data_tools.dataset.signatures import Signatures
 from data_tools.parallel import map_on_all_cores
 from data_tools.phantom import draw_phantom
-from data_tools.pixels.fingerprint import SIGNATURE, Content, pixel_hash, sketch
+from data_tools.pixels.fingerprint import SIGNATURE, Content, grey_views, pixel_hash, sketch
 from data_tools.pixels.frame import plain_frame
 from data_tools.pixels.read import read_frames
 
@@ -37,6 +38,7 @@ SETS = {
     "phantom": ("train_images/*/*.dcm", r"([\d.]+)/\d+\.dcm"),
 }
 PLANTED = 100  # of each kind in each set, each of another image
+SMALL = 80  # pixels on the longer side, at which each set is searched a second time
 SIDE = 128  # of a picture
 
 
@@ -58,48 +60,72 @@ CHANGES = {
     "mirrored": lambda image: jpeg(ImageOps.mirror(image), 90),
     "turned": lambda image: jpeg(image.rotate(90, expand=True), 90),
     "contrast": lambda image: jpeg(ImageEnhance.Contrast(ImageEnhance.Brightness(image).enhance(1.2)).enhance(0.8), 90),
+    "JPEG 30": lambda image: jpeg(image, 30),
+    "half, JPEG 75": lambda image: jpeg(scaled(image, 0.5), 75),
+    "mirrored, 0.75, JPEG 60": lambda image: jpeg(scaled(ImageOps.mirror(image), 0.75), 60),
+    "mirrored, 0.6, JPEG 85": lambda image: jpeg(scaled(ImageOps.mirror(image), 0.6), 85),
 }
 
 
-def picture(path):
+def picture(frame):
     """As 8 bits. A scan is exported with its whole range of values."""
-    pixels = next(read_frames(path)).pixels.squeeze()
+    pixels = frame.pixels.squeeze()
     if pixels.dtype != np.uint8:
         pixels = cv2.normalize(pixels, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
     return Image.fromarray(pixels)
 
 
-def fingerprints(frame):
-    return {"pixel_hash": pixel_hash(frame), "sketch": sketch(frame), "status": "negative", "label": ""}
+def original(path, side=None):
+    frame = next(read_frames(Path(path)))
+    if not side:
+        return frame
+    image = picture(frame)
+    image.thumbnail((side, side), Image.LANCZOS)
+    return plain_frame(np.asarray(image))
 
 
-def original(path):
-    return fingerprints(next(read_frames(path))) | {"image_id": str(path)}
+def changed(frame, change):
+    return plain_frame(np.asarray(CHANGES[change](picture(frame)))) if change else frame
 
 
-def planted(path):
-    image = picture(path)
-    return [
-        fingerprints(plain_frame(np.asarray(change(image)))) | {"image_id": f"{path} {kind}", "change": kind}
-        for kind, change in CHANGES.items()
-    ]
+def described(side, changes, path):
+    frame = original(path, side)
+    rows = []
+    for change in changes:
+        made = changed(frame, change)
+        names = {"image_id": f"{path} {change}".strip(), "path": str(path), "change": change}
+        rows.append(names | {"pixel_hash": pixel_hash(made), "sketch": sketch(made), "status": "negative", "label": ""})
+    return rows
 
 
-def clustered(images):
-    pairs = find_copies(images, Signatures.of(images))
+def table(paths, side, changes):
+    return pd.DataFrame([row for rows in map_on_all_cores(partial(described, side, changes), paths) for row in rows])
+
+
+@lru_cache(2000)  # the search for each kind of copy looks at the same strangers again
+def views(path, side, change):
+    return grey_views(changed(original(path, side), change))
+
+
+def clustered(images, side):
+    def read(rows):
+        wanted = images.iloc[rows].itertuples()
+        return {image.Index: views(image.path, side, image.change) for image in wanted}
+
+    pairs = find_copies(images, Signatures.of(images), read)
     return tie_groups(images, [], pairs).set_axis(images["image_id"]), pairs
 
 
-def measure(name, folder, pictures):
+def measure(name, folder, side, pictures):
     glob, pattern = SETS[name]
     paths = sorted(folder.glob(glob))
-    images = pd.DataFrame(map_on_all_cores(original, paths))
+    images = table(paths, side, [""])
     images["group"] = [re.search(pattern, path.as_posix())[1] for path in paths]
-    clusters, pairs = clustered(images)
+    clusters, pairs = clustered(images, side)
     group_of = images.set_index("image_id")["group"]
     pairs = pairs[pairs["image_id"].map(group_of) != pairs["other_id"].map(group_of)]
     if pictures and len(pairs):
-        draw_pairs(pictures / f"{name}.png", pairs)
+        draw_pairs(pictures / f"{name} {side or 'whole'}.png", pairs)
     content = np.frombuffer(b"".join(images["sketch"]), SIGNATURE)["content"].reshape(-1, 2).max(1)
     row = {
         "images": len(images),
@@ -110,9 +136,9 @@ def measure(name, folder, pictures):
     }
 
     sources = images["image_id"].sample(PLANTED, random_state=0).tolist()
-    copies = pd.DataFrame([copy for made in map_on_all_cores(planted, list(map(Path, sources))) for copy in made])
+    copies = table(sources, side, list(CHANGES))
     for kind, added in copies.groupby("change", sort=False):
-        after, _ = clustered(pd.concat([images, added.assign(group=added["image_id"])], ignore_index=True))
+        after, _ = clustered(pd.concat([images, added.assign(group=added["image_id"])], ignore_index=True), side)
         row[kind] = round(100 * (after[added["image_id"]].to_numpy() == after[sources].to_numpy()).mean())
         # A planted copy that is tied to anyone but its source.
         truth = pd.concat([clusters, clusters[sources].set_axis(added["image_id"])])
@@ -122,7 +148,7 @@ def measure(name, folder, pictures):
 
 def draw_pairs(path, pairs):
     def tile(name):
-        return np.asarray(picture(Path(name)).convert("L").resize((SIDE, SIDE)))
+        return np.asarray(picture(original(name)).convert("L").resize((SIDE, SIDE)))
 
     near_first = pairs.sort_values("kind", ascending=False, kind="stable")
     tiles = [np.vstack([tile(pair.image_id), tile(pair.other_id)]) for pair in near_first.itertuples()]
@@ -136,8 +162,11 @@ def draw_pairs(path, pairs):
 if __name__ == "__main__":
     data = Path(sys.argv[1])
     pictures = Path(sys.argv[2]) if len(sys.argv) > 2 else None
+    print("Near and exact pairs are those between patients before any is planted; then the % of planted copies found.")
     with tempfile.TemporaryDirectory() as phantom:
         draw_phantom(Path(phantom), patients=400)
-        rows = {name: measure(name, Path(phantom) if name == "phantom" else data / name, pictures) for name in SETS}
-    print("Near and exact pairs are those between patients before any is planted; then the % of planted copies found.")
-    print(pd.DataFrame(rows).T.to_string())
+        folders = {name: data / name for name in SETS} | {"phantom": Path(phantom)}
+        for side in (None, SMALL):
+            rows = {name: measure(name, folder, side, pictures) for name, folder in folders.items()}
+            print(f"At most {side} pixels" if side else "As they are")
+            print(pd.DataFrame(rows).T.to_string(), flush=True)

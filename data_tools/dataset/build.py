@@ -1,6 +1,7 @@
 """From a folder of images and its labels to the tables of a dataset."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +12,7 @@ from data_tools.dataset.clusters import tie_groups, without_placeholders
 from data_tools.dataset.copies import find_copies
 from data_tools.dataset.earlier import Earlier
 from data_tools.dataset.folder import DUPLICATES, IMAGE_COLUMNS, NOTES, SCAN_MEMO, SIGNATURES, Dataset
+from data_tools.dataset.second_look import views_from_files
 from data_tools.dataset.signatures import Signatures
 from data_tools.dataset.splits import assign_splits, fixed_subset, supplied_splits
 from data_tools.errors import UserError
@@ -61,7 +63,7 @@ def tabulate(
     found["study_uid"] = found["file"].map(
         scanned[["file", "study"]].drop_duplicates("file").set_index("file")["study"]
     )
-    duplicates = find_copies(found, signatures)
+    duplicates = find_copies(found, signatures, partial(views_from_files, inputs.root, found))
     header_ids = without_placeholders(found["patient"], found["group"])
     identities = [labelled.patients] if settings.group == "image" else [labelled.patients, header_ids]
     found["cluster"] = tie_groups(found, identities, duplicates)

@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 
 from data_tools.dataset.clusters import components, links_to_first, without_placeholders
-from data_tools.dataset.likeness import copies_among
+from data_tools.dataset.likeness import BEYOND_DOUBT, compare_neighbours
+from data_tools.dataset.second_look import ViewReader, copies_in
 from data_tools.dataset.signatures import Signatures
 from data_tools.status import is_known, is_negative
 
 _ROBOFLOW_SOURCE = r"([^/]+)\.rf\.[0-9a-zA-Z]+\.\w+$"
-_BEYOND_DOUBT = 0.95  # likeness
 _CROWD = 10  # patients. So many who are alike short of that have the scanner in common, and not an image
 
 
-def find_copies(images: pd.DataFrame, signatures: Signatures) -> pd.DataFrame:
+def find_copies(images: pd.DataFrame, signatures: Signatures, read: ViewReader) -> pd.DataFrame:
     """Pairs of `image_id` and `other_id`, with their `kind` and whether their labels conflict.
 
     Only exact copies are looked for within a group, whose neighbouring slices are alike anyway.
@@ -22,7 +22,7 @@ def find_copies(images: pd.DataFrame, signatures: Signatures) -> pd.DataFrame:
     hashes = images["pixel_hash"]
     found = {
         "exact": links_to_first(hashes.where(hashes.isin(signatures.telling()), "")),
-        "near": _near(images, signatures),
+        "near": _near(images, signatures, read),
         "augmented": _augmented(images),
     }
     tables = [pd.DataFrame(np.sort(ends), columns=["one", "other"]).assign(kind=kind) for kind, ends in found.items()]
@@ -42,23 +42,25 @@ def find_copies(images: pd.DataFrame, signatures: Signatures) -> pd.DataFrame:
     )
 
 
-def _near(images: pd.DataFrame, signatures: Signatures) -> np.ndarray:
+def _near(images: pd.DataFrame, signatures: Signatures, read: ViewReader) -> np.ndarray:
     """`[M, 2]` rows of `images`."""
     distinct = images["pixel_hash"].drop_duplicates()
     row_of = distinct.index.to_numpy()[pd.Index(distinct).get_indexer(signatures.hashes)]
     group_of = pd.factorize(images["group"])[0].astype(np.int32)
 
-    found = [copies_among(signatures.values, np.arange(len(row_of)), [group_of[row_of]])]
+    pairs = compare_neighbours(signatures.values, np.arange(len(row_of)), [group_of[row_of]])
+    found = [copies_in(pairs, signatures.values, row_of, read)]
     # The copies of one image can crowd each other out and form separate families. So look again between families.
     while len(found[-1]):
         ends = row_of[pd.concat(found)[["one", "other"]].to_numpy()]
         family_of = components(len(images), ends)
         members = np.flatnonzero(np.isin(row_of, ends))
-        found.append(copies_among(signatures.values, members, [group_of[row_of], family_of[row_of]]))
+        pairs = compare_neighbours(signatures.values, members, [group_of[row_of], family_of[row_of]], whole=False)
+        found.append(copies_in(pairs, signatures.values, row_of, read))
 
     ranked = pd.concat(found).sort_values("likeness", ascending=False, kind="stable")
     ends = row_of[ranked[["one", "other"]].to_numpy()]
-    ends = _without_crowds(ends, ranked["likeness"].to_numpy() >= _BEYOND_DOUBT, group_of)
+    ends = _without_crowds(ends, ranked["likeness"].to_numpy() >= BEYOND_DOUBT, group_of)
     # A copy of a slice may pass for its neighbours too. Between two groups, an image keeps only its best partner.
     claims = pd.DataFrame({"image": ends.ravel(), "group": group_of[ends[:, ::-1].ravel()]})
     best = ends[~claims.duplicated().to_numpy().reshape(-1, 2).any(1)]

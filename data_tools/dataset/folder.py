@@ -12,14 +12,14 @@ import pandas as pd
 
 from data_tools.catalogue.series import neighbours
 from data_tools.console import track
+from data_tools.dataset.decoding import Wanted, by_file, decode
 from data_tools.dataset.signatures import Signatures
 from data_tools.errors import UserError, some
 from data_tools.files import pointer, write_json
 from data_tools.labels.splits import SPLITS
 from data_tools.parallel import map_on_all_cores
 from data_tools.pixels.fingerprint import sketch
-from data_tools.pixels.frame import Frame, NotAnImage, Unreadable
-from data_tools.pixels.read import read_frames
+from data_tools.pixels.frame import Frame
 from data_tools.results import Kind, read_description
 from data_tools.status import Status, is_boxed
 from data_tools.tables import CORNERS, numbers, read_table, require, write_table
@@ -176,46 +176,22 @@ class Dataset:
 
     def frames(self, rows: list[int]) -> Iterator[tuple[int, Frame]]:
         """The decoded images of a few rows, each file being read once."""
-        for wanted in self._by_file(rows):
-            yield from _decode(self.root, wanted)
+        for wanted in by_file(self.files, self.images["frame"], rows):
+            yield from decode(self.root, wanted)
 
     def signatures(self, rows: np.ndarray) -> Signatures:
         """Those of `rows`. A dataset of format 1 stores none, so its images are decoded."""
         hashes = self.images["pixel_hash"]
         if (self.path / SIGNATURES).is_file():
             return Signatures.load(self.path / SIGNATURES).only(hashes.iloc[rows])
-        files = self._by_file(rows.tolist())
+        files = by_file(self.files, self.images["frame"], rows.tolist())
         results = track(map_on_all_cores(partial(_sketch, self.root), files), "Reading images", len(files))
         sketches = pd.Series({row: value for found in results for row, value in found.items()}, dtype=object)
         return Signatures.of(pd.DataFrame({"pixel_hash": hashes.loc[sketches.index], "sketch": sketches}))
 
-    def _by_file(self, rows: list[int]) -> list["_Wanted"]:
-        wanted: dict[str, dict[int, int]] = {}
-        for row, file, frame in zip(rows, self.files.iloc[rows], self.images["frame"].iloc[rows], strict=True):
-            wanted.setdefault(file, {})[frame] = row
-        return [_Wanted(file, row_of) for file, row_of in wanted.items()]
 
-
-@dataclass(frozen=True)
-class _Wanted:
-    file: str
-    row_of: dict[int, int]  # by frame
-
-
-def _decode(root: Path, wanted: _Wanted) -> Iterator[tuple[int, Frame]]:
-    waiting = dict(wanted.row_of)
-    try:
-        for frame in read_frames(root / wanted.file):
-            if (index := -1 if frame.index is None else frame.index) in waiting:
-                yield waiting.pop(index), frame
-            if not waiting:
-                break
-    except (Unreadable, NotAnImage) as error:
-        raise UserError(f"{root / wanted.file}: {error}. Run `detect prepare` again.") from error
-
-
-def _sketch(root: Path, wanted: _Wanted) -> dict[int, bytes]:
-    return {row: sketch(frame) for row, frame in _decode(root, wanted)}
+def _sketch(root: Path, wanted: Wanted) -> dict[int, bytes]:
+    return {row: sketch(frame) for row, frame in decode(root, wanted)}
 
 
 def _read_images(path: Path, version: int) -> pd.DataFrame:

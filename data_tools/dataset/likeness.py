@@ -8,6 +8,8 @@ import pandas as pd
 from data_tools.dataset.nearest import nearest
 from data_tools.pixels.fingerprint import ORIENTATIONS, Content, orientations
 
+BEYOND_DOUBT = 0.95  # likeness
+
 # All of these are correlations. An image's background is the mean of outline and coarse map with the third most
 # alike of its neighbours, since the first two may be copies.
 
@@ -21,11 +23,17 @@ _SAME_OUTLINE = (0.99, 0.998)
 _NO_LOOKALIKES = (0.52, 0.59)  # the highest background at each of those outlines
 
 # The fine map of a small image is mostly its edges, which different people share. It takes one of these three:
-_SMALL_FINE = 0.65
-_SMALL_COARSE = 0.88
+_SMALL_FINE = (0.65, 0.80)
+_SMALL_COARSE = (0.88, 0.93)
 _SMALL_MARGIN = 0.33  # above a background of at most
 _SMALL_BACKGROUND = 0.42
+_CROWDED = (0.75, 0.85)  # the backgrounds between which the first two rise
 
+# Short of all that, a pair is in doubt if it is nearer than the background, or if its outlines are very close.
+_DOUBTFUL_RATIO = 0.95
+_DOUBTFUL_OUTLINE = 0.95
+
+_LEAST_DISTANCE = 1e-3  # to divide by
 _CHUNK = 20_000  # pairs compared at once
 
 
@@ -38,33 +46,54 @@ def _block_orders() -> np.ndarray:
 _ORDERS = _block_orders()
 
 
-def copies_among(signatures: np.ndarray, rows: np.ndarray, kinds: Sequence[np.ndarray]) -> pd.DataFrame:
-    """Pairs of `rows` that are copies, and differ in every one of `kinds`: `one`, `other` and their `likeness`.
+def compare_neighbours(
+    signatures: np.ndarray, rows: np.ndarray, kinds: Sequence[np.ndarray], whole: bool = True
+) -> pd.DataFrame:
+    """Pairs of `rows` that are or may be copies, and differ in every one of `kinds`.
 
     `kinds` have a value for each signature. Of an image with many copies, only the few nearest are found.
+    Unless `rows` are the `whole` set, an image's look-alikes may be missing, so it is taken to have some.
+
+        one, other      the lower row and the higher
+        copy            whether the signatures settle it
+        likeness        if so, the mean of the outlines' and the fine textures' correlation, and otherwise 0
+        distance_ratio  their distance over that of their background: the lower, the more the pair stands out
+        lookalikes      the higher of their outlines' correlations with their third most alike neighbours
     """
     rows = _worth_searching(signatures, rows)
-    if not len(rows):
-        return pd.DataFrame({"one": rows, "other": rows, "likeness": np.empty(0)})
     neighbours = nearest(signatures["key"][rows], [kind[rows] for kind in kinds])
     places, ranks = np.nonzero(neighbours >= 0)
     one = rows[places]
     other = rows[neighbours[places, ranks]]
     outline = _at_best(_outline_correlation, signatures["outline"], one, other)
-    coarse = _at_best(_texture_correlation, signatures["coarse"], one, other)
-    alike = np.ones((len(signatures), neighbours.shape[1]), np.float32)
-    alike[one, ranks] = (outline + coarse) / 2
-    background = np.sort(alike, axis=1)[:, -3]
+    alike = (outline + _at_best(_texture_correlation, signatures["coarse"], one, other)) / 2
 
-    pairs = pd.DataFrame({"one": np.minimum(one, other), "other": np.maximum(one, other)})
-    pairs = pairs[outline >= _OUTLINE[0]].drop_duplicates()
-    ends = pairs.to_numpy()
-    likeness = np.empty(len(pairs))
-    for part in _chunks(len(pairs)):
-        first, second = ends[part].T
-        higher = np.maximum(background[first], background[second])
-        likeness[part] = _confirm(signatures[first], signatures[second], higher[:, None])
-    return pairs.assign(likeness=likeness)[likeness > 0]
+    def third_best(correlation: np.ndarray) -> np.ndarray:
+        """For each pair, the higher of its two images'. 1 for an image with too few neighbours to tell."""
+        table = np.ones((len(signatures), neighbours.shape[1]), np.float32)
+        if whole:
+            table[one, ranks] = correlation
+        third = np.sort(table, axis=1)[:, -3]
+        return np.maximum(third[one], third[other])
+
+    background = third_best(alike)
+    likeness = np.zeros(len(one), np.float32)
+    close = np.flatnonzero(outline >= _OUTLINE[0])
+    for part in _chunks(len(close)):
+        chosen = close[part]
+        likeness[chosen] = _confirm(signatures[one[chosen]], signatures[other[chosen]], background[chosen, None])
+    pairs = pd.DataFrame(
+        {
+            "one": np.minimum(one, other),
+            "other": np.maximum(one, other),
+            "copy": likeness > 0,
+            "likeness": likeness,
+            "distance_ratio": (1 - alike) / (1 - background).clip(_LEAST_DISTANCE),
+            "lookalikes": third_best(outline),
+        }
+    )
+    possible = pairs["copy"] | (pairs["distance_ratio"] < _DOUBTFUL_RATIO) | (outline > _DOUBTFUL_OUTLINE)
+    return pairs[possible].drop_duplicates(["one", "other"])
 
 
 def _worth_searching(signatures: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -96,7 +125,8 @@ def _confirm(one: np.ndarray, other: np.ndarray, background: np.ndarray) -> np.n
 
     fine_agrees = fine >= np.interp(outline, _OUTLINE, _FINE)
     stands_out = (background <= _SMALL_BACKGROUND) & ((outline + coarse) / 2 >= background + _SMALL_MARGIN)
-    small_agrees = fine_agrees & (fine >= _SMALL_FINE) | (coarse >= _SMALL_COARSE) | stands_out
+    small_fine_agrees = fine_agrees & (fine >= np.interp(background, _CROWDED, _SMALL_FINE))
+    small_agrees = small_fine_agrees | (coarse >= np.interp(background, _CROWDED, _SMALL_COARSE)) | stands_out
     agrees = np.where((one["small"] | other["small"])[:, None], small_agrees, fine_agrees)
     agrees |= (outline >= _SAME_OUTLINE[0]) & (background <= np.interp(outline, _SAME_OUTLINE, _NO_LOOKALIKES))
     # Between two flat images the texture is only the edges over again, and confirms nothing.

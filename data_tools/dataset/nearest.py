@@ -11,6 +11,8 @@ _NEIGHBOURS = 4
 
 def nearest(points: np.ndarray, kinds: Sequence[np.ndarray]) -> np.ndarray:
     """`[N, 4]` rows: for each point, the nearest that differ from it in every one of `kinds`. -1 where none is left."""
+    if not len(points):
+        return np.empty((0, _NEIGHBOURS), int)
     points = points - points.mean(0, dtype=float).astype(np.float32)
     rows = np.arange(len(points))
     best = np.full((len(points), _NEIGHBOURS), -1)

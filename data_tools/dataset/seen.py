@@ -9,7 +9,7 @@ import pandas as pd
 from data_tools.console import say
 from data_tools.dataset.clusters import without_placeholders
 from data_tools.dataset.folder import Dataset
-from data_tools.dataset.likeness import copies_among
+from data_tools.dataset.likeness import compare_neighbours
 from data_tools.dataset.signatures import Signatures
 from data_tools.errors import UserError
 from data_tools.files import read_text, write_text
@@ -56,8 +56,8 @@ def _copies_of(known: Signatures, new: Signatures) -> pd.Series:
     """The hashes of the `new` images that are copies of `known` ones."""
     both = np.concatenate([new.values, known.values])
     rows = np.arange(len(both))
-    pairs = copies_among(both, rows, [rows < len(new.values)])
-    return new.hashes.iloc[pairs["one"]]  # the lower row of each pair
+    pairs = compare_neighbours(both, rows, [rows < len(new.values)])
+    return new.hashes.iloc[pairs["one"][pairs["copy"]]]  # the lower row of each pair
 
 
 def _examinations(images: pd.DataFrame) -> list[pd.Series]:

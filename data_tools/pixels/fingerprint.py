@@ -76,18 +76,33 @@ def sketch(frame: Frame) -> bytes:
     signatures = np.zeros(2, SIGNATURE)
     signatures["small"] = min(frame.size) < _SMALL
     signatures["windowed"] = False, True
-    grey = _at_most(_grey(frame.pixels), _LARGEST)
-    _sign(grey, signatures[0])
-    if (shown := _through_window(frame, grey)) is not None:
-        _sign(shown, signatures[1])
-    if frame.units == "hounsfield" and _is_air(grey):
+    views = grey_views(frame)
+    for view, signature in zip(views, signatures, strict=False):
+        _sign(view, signature)
+    if frame.units == "hounsfield" and _is_air(views[0]):
         signatures["content"] = signatures["content"].clip(max=Content.FLAT)
     return signatures.tobytes()
 
 
+def grey_views(frame: Frame) -> list[np.ndarray]:
+    """Reduced and grey: with its whole range of values, and then through its window if it has one."""
+    grey = _at_most(_grey(frame.pixels), _LARGEST)
+    shown = _through_window(frame, grey)
+    return [grey] if shown is None else [grey, shown]
+
+
+def turns(grey: np.ndarray) -> list[np.ndarray]:
+    """The eight orientations: the image itself first, then mirrored, flipped and quarter-turned."""
+    return [side[::rows, ::columns] for side in (grey, grey.T) for rows in (1, -1) for columns in (1, -1)]
+
+
 def orientations(square: np.ndarray) -> np.ndarray:
-    """`[8, N, N]`: the square itself first, then mirrored, flipped and quarter-turned."""
-    return np.stack([side[::rows, ::columns] for side in (square, square.T) for rows in (1, -1) for columns in (1, -1)])
+    """`[8, N, N]`."""
+    return np.stack(turns(square))
+
+
+def blur(values: np.ndarray, sigma: float) -> np.ndarray:
+    return cv2.GaussianBlur(values, (0, 0), sigma)
 
 
 def _grey(pixels: np.ndarray) -> np.ndarray:
@@ -133,14 +148,10 @@ def _sign(grey: np.ndarray, signature: np.void) -> None:
     signature["content"] = Content.TEXTURED if textured else Content.FLAT
 
 
-def _blur(values: np.ndarray, sigma: float) -> np.ndarray:
-    return cv2.GaussianBlur(values, (0, 0), sigma)
-
-
 def _outline(grey: np.ndarray) -> np.ndarray:
     """Edges of about equal strength, whatever the brightness and contrast."""
-    edges = _blur(grey, 0.6) - _blur(grey, 1.7)
-    return edges / np.sqrt(_blur(edges**2, 2) + _FAINTEST_EDGE**2)
+    edges = blur(grey, 0.6) - blur(grey, 1.7)
+    return edges / np.sqrt(blur(edges**2, 2) + _FAINTEST_EDGE**2)
 
 
 def _texture(grey: np.ndarray) -> np.ndarray:
@@ -148,7 +159,7 @@ def _texture(grey: np.ndarray) -> np.ndarray:
     detail = grey - cv2.GaussianBlur(grey, (0, 1), 1.2)
     detail = detail - cv2.GaussianBlur(detail, (1, 0), 0, sigmaY=1.2)
     floor = _FAINTEST_TEXTURE**2
-    energy = _blur(detail**2, 1) + floor
+    energy = blur(detail**2, 1) + floor
     usual = np.median(energy[energy >= min(2 * floor, energy.max())])
     return detail / np.sqrt(energy * (1 + energy / (2 * usual)))
 
@@ -166,7 +177,7 @@ def _has_texture(grey: np.ndarray) -> bool:
     """Whether somewhere the values vary throughout an area, and not only across an edge."""
     span = np.ptp(grey)
     rounding = _ROUNDING if span >= _FEWEST_LEVELS else _ROUNDING * span / 255
-    strength = np.sqrt(_blur((grey - _blur(grey, 1.2)) ** 2, 0.6))
+    strength = np.sqrt(blur((grey - blur(grey, 1.2)) ** 2, 0.6))
     around = np.ones((9, 9), np.uint8)  # wider than an edge
     weakest = cv2.erode(strength, around)
     textured = (weakest > rounding) & (weakest * _RINGING > cv2.dilate(strength, around))

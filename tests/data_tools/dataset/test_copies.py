@@ -2,14 +2,15 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import blobs, dicom, noise, save, tabulated
+from helpers import blobs, dicom, frame_of, noise, save, tabulated
 from PIL import Image, ImageEnhance, ImageOps
 
 from data_tools.dataset.copies import find_copies
 from data_tools.dataset.nearest import nearest
+from data_tools.dataset.second_look import copies_in
 from data_tools.dataset.signatures import Signatures
 from data_tools.phantom import draw_phantom
-from data_tools.pixels.fingerprint import pixel_hash, sketch
+from data_tools.pixels.fingerprint import SIGNATURE, grey_views, pixel_hash, sketch
 from data_tools.pixels.frame import Frame, plain_frame
 from data_tools.pixels.read import read_frames
 
@@ -24,7 +25,7 @@ def pairs_among(frames, groups=None):
     images = pd.DataFrame({"pixel_hash": map(pixel_hash, frames), "sketch": map(sketch, frames)})
     images = images.assign(image_id=images.index.astype(str), status="negative", label="")
     images["group"] = images["image_id"] if groups is None else groups
-    found = find_copies(images, Signatures.of(images))
+    found = find_copies(images, Signatures.of(images), lambda rows: {row: grey_views(frames[row]) for row in rows})
     return {(int(one), int(other)) for one, other in zip(found["image_id"], found["other_id"], strict=True)}
 
 
@@ -57,6 +58,60 @@ def test_each_kind_of_copy_is_found_and_nothing_else(make):
     copies = [change(Image.fromarray(pixels)) for pixels, change in zip(originals, CHANGES.values(), strict=False)]
     found = pairs_among([plain_frame(np.asarray(pixels)) for pixels in originals + copies])
     assert found == {(number, 30 + number) for number in range(len(CHANGES))}
+
+
+def small_phantom(folder, patients):
+    draw_phantom(folder, patients=patients, slices=2, size=64)
+    files = sorted(folder.rglob("*.dcm"))
+    exports = [cv2.normalize(frame_of(file).pixels, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U) for file in files]
+    return exports, [file.parent.name for file in files]
+
+
+def degraded(pixels, factor, quality):
+    image = ImageOps.mirror(Image.fromarray(pixels))
+    return as_jpeg(ImageOps.scale(image, factor, Image.BILINEAR), quality)
+
+
+@pytest.mark.parametrize(("factor", "quality"), [(1, 50), (0.75, 60), (0.5, 85)])
+def test_small_mirrored_resized_and_lossy_copies_are_found_among_lookalikes(tmp_path, factor, quality):
+    originals, patients = small_phantom(tmp_path, patients=40)
+    copies = [degraded(pixels, factor, quality) for pixels in originals[::2]]
+    found = pairs_among([*map(plain_frame, originals + copies)], groups=patients + [f"copy {n}" for n in range(40)])
+    assert found == {(2 * number, 80 + number) for number in range(40)}
+
+
+def test_prepare_decodes_doubtful_pairs_again(tmp_path):
+    originals, _ = small_phantom(tmp_path / "phantom", patients=12)
+    for number, pixels in enumerate(originals[::2]):
+        save(tmp_path / f"images/ill/{number}.png", pixels)
+    save(tmp_path / "images/normal/copy.png", degraded(originals[6], 0.75, 60))
+    assert tied(tabulated(tmp_path / "images")) == [{"ill/3.png", "normal/copy.png"}]
+
+
+def test_grainy_images_are_found_when_shrunk():
+    originals = [noise(seed) for seed in range(30)]
+    copies = [degraded(pixels, 0.6, 95) for pixels in originals[:10]]
+    assert pairs_among([*map(plain_frame, originals + copies)]) == {(number, 30 + number) for number in range(10)}
+
+
+def test_the_same_square_on_faint_noise_of_its_own_is_no_copy():
+    pictures = np.random.default_rng(0).normal(60, 3, (12, 96, 96))
+    for number, pixels in enumerate(pictures):
+        corner = 10 + 8 * (number // 2)
+        pixels[20:44, corner : corner + 24] += 150
+    assert not pairs_among([*map(plain_frame, pictures.astype(np.uint8))])
+
+
+def test_the_second_look_gives_up_on_a_crowd_without_copies():
+    pairs = pd.DataFrame({"one": range(1000), "other": range(1000, 2000), "distance_ratio": 0.5, "lookalikes": 0.9})
+    asked = []
+
+    def read(rows):
+        asked.extend(rows)
+        return {row: [noise(row).astype(np.float32)] for row in rows}
+
+    assert copies_in(pairs.assign(copy=False, likeness=0), np.zeros(2000, SIGNATURE), np.arange(2000), read).empty
+    assert len(asked) == 2 * 256
 
 
 def test_many_copies_of_one_image_form_one_cluster(tmp_path):
