@@ -81,7 +81,7 @@ def compare_neighbours(
     close = np.flatnonzero(outline >= _OUTLINE[0])
     for part in _chunks(len(close)):
         chosen = close[part]
-        likeness[chosen] = _confirm(signatures[one[chosen]], signatures[other[chosen]], background[chosen, None])
+        likeness[chosen] = _confirm(signatures[one[chosen]], signatures[other[chosen]], background[chosen, None], whole)
     pairs = pd.DataFrame(
         {
             "one": np.minimum(one, other),
@@ -117,7 +117,7 @@ def _chunks(count: int) -> list[slice]:
     return [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)]
 
 
-def _confirm(one: np.ndarray, other: np.ndarray, background: np.ndarray) -> np.ndarray:
+def _confirm(one: np.ndarray, other: np.ndarray, background: np.ndarray, whole: bool) -> np.ndarray:
     """The mean of the outlines' and the fine textures' correlation for copies, and 0 for other pairs."""
     outline = _outline_correlation(one["outline"], other["outline"])
     coarse = _texture_correlation(one["coarse"], other["coarse"])
@@ -127,7 +127,9 @@ def _confirm(one: np.ndarray, other: np.ndarray, background: np.ndarray) -> np.n
     stands_out = (background <= _SMALL_BACKGROUND) & ((outline + coarse) / 2 >= background + _SMALL_MARGIN)
     small_fine_agrees = fine_agrees & (fine >= np.interp(background, _CROWDED, _SMALL_FINE))
     small_agrees = small_fine_agrees | (coarse >= np.interp(background, _CROWDED, _SMALL_COARSE)) | stands_out
-    agrees = np.where((one["small"] | other["small"])[:, None], small_agrees, fine_agrees)
+    # Heavy compression, too, leaves a fine map of edges. A search among copies alone meets the most such pairs.
+    edges_only = one["small"] | other["small"] | (not whole)
+    agrees = np.where(edges_only[:, None], small_agrees, fine_agrees)
     agrees |= (outline >= _SAME_OUTLINE[0]) & (background <= np.interp(outline, _SAME_OUTLINE, _NO_LOOKALIKES))
     # Between two flat images the texture is only the edges over again, and confirms nothing.
     textured = np.maximum(one["content"], other["content"]) == Content.TEXTURED

@@ -38,9 +38,12 @@ _FLAT_DETAIL = 0.98
 _TINY_SIDE = 64
 _TINY_LOOKALIKES = 0.97
 
-# The signatures of two tiny images can agree on their edges alone. Among look-alikes, the pixels may overrule them.
-_CHECKED_LOOKALIKES = 0.75
-_OVERRULING_DIFFERENCE = 0.06
+# The signatures of two small images can agree on their edges alone, so the pixels may overrule them. A label or a
+# change of contrast must not, which leaves the detail as it was. Between tiny look-alikes even that is too much.
+_OVERRULING_DIFFERENCE = 0.15
+_OVERRULING_DETAIL = 0.8
+_TINY_OVERRULING_LOOKALIKES = 0.75
+_TINY_OVERRULING_DIFFERENCE = 0.06
 
 
 def copies_in(pairs: pd.DataFrame, signatures: np.ndarray, row_of: np.ndarray, read: ViewReader) -> pd.DataFrame:
@@ -49,8 +52,7 @@ def copies_in(pairs: pd.DataFrame, signatures: np.ndarray, row_of: np.ndarray, r
     The most promising doubtful pairs come first, so that a set without copies costs one batch, or 1% of a large set.
     """
     both_small = signatures["small"][pairs["one"]] & signatures["small"][pairs["other"]]
-    checked = both_small & (pairs["lookalikes"] > _CHECKED_LOOKALIKES) & (pairs["likeness"] < BEYOND_DOUBT)
-    settled = pairs["copy"] & ~checked
+    settled = pairs["copy"] & (~both_small | (pairs["likeness"] >= BEYOND_DOUBT))
     doubtful = pairs[~settled].sort_values("distance_ratio", kind="stable")
     is_copy = doubtful["copy"].to_numpy(copy=True)
     fruitless = 0
@@ -84,7 +86,7 @@ def _look_at(pairs: pd.DataFrame, signatures: np.ndarray, row_of: np.ndarray, re
             return signatures_agree
         one, other = (views[row_of[end]][int(signatures["windowed"][end])] for end in pair)
         if signatures_agree:
-            return not _both_tiny(one, other) or difference(one, other).largest <= _OVERRULING_DIFFERENCE
+            return not _overruled(one, other, lookalikes)
         flat = signatures["content"][pair].max() < Content.TEXTURED
         return _same_image(one, other, lookalikes, flat)
 
@@ -93,6 +95,13 @@ def _look_at(pairs: pd.DataFrame, signatures: np.ndarray, row_of: np.ndarray, re
 
 def _both_tiny(one: np.ndarray, other: np.ndarray) -> bool:
     return max(*one.shape, *other.shape) < _TINY_SIDE
+
+
+def _overruled(one: np.ndarray, other: np.ndarray, lookalikes: float) -> bool:
+    found = difference(one, other)
+    if _both_tiny(one, other) and lookalikes > _TINY_OVERRULING_LOOKALIKES:
+        return found.largest > _TINY_OVERRULING_DIFFERENCE
+    return found.largest > _OVERRULING_DIFFERENCE and found.detail < _OVERRULING_DETAIL
 
 
 def _same_image(one: np.ndarray, other: np.ndarray, lookalikes: float, flat: bool) -> bool:
