@@ -81,7 +81,9 @@ def _account_for_the_rest(catalogue: Catalogue, root: Path, settings: DataSettin
         notes.add(_NOTED[entry.fate], [entry.file], reason)
     problems = catalogue.problems()
     items = [f"{group} ({problem})" for group, problem in problems.items()]
-    notes.add("incomplete patients", items, "slices of theirs are missing or unreadable")
+    an_image = {entry.group: entry.image_id for entry in catalogue.having(Fate.IMAGE)} if problems else {}
+    images = [an_image.get(group, "") for group in problems]
+    notes.add("incomplete patients", items, "slices of theirs are missing or unreadable", images)
     return problems
 
 

@@ -1,5 +1,6 @@
 """The counts and checks of a dataset's audit."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ from data_tools.labels.splits import SPLITS
 from data_tools.settings import DataSettings
 from data_tools.status import Status, has_finding, is_known, is_negative
 
+INCOMPLETE_PATIENTS = "incomplete patients"  # such a note is about a patient, of whose images it names one
 _FEW_PATIENTS = 10  # on either side of the test split. With fewer, `compare` gives no verdict
 _LARGE_CLUSTER = 10  # groups. Seldom is one person enrolled so often
 
@@ -63,10 +65,21 @@ def _by_class(table: pd.DataFrame) -> pd.Series:
 
 def note_counts(notes: pd.DataFrame) -> pd.DataFrame:
     rows = [
-        (what, len(part), reason, some(part["item"], 3))
+        (what, len(part), reason, some(_named(part), 3))
         for (what, reason), part in notes.groupby(["what", "reason"], sort=False)
     ]
     return pd.DataFrame(rows, columns=["what", "count", "why", "which"])
+
+
+def _named(notes: pd.DataFrame) -> list[str]:
+    """Each item, with its image. Reports are sent to others, so absolute paths lose the folder that they share."""
+    items = notes["item"].tolist()
+    shared = os.path.commonprefix([item for item in items if os.path.isabs(item)])  # noqa: PTH117 (quicker)
+    folder = shared[: shared.rfind(os.sep) + 1]
+    names = [item.removeprefix(folder) for item in items]
+    if "image_id" not in notes or notes["what"].iloc[0] == INCOMPLETE_PATIENTS:
+        return names
+    return [f"{name} ({image})" if image else name for name, image in zip(names, notes["image_id"], strict=True)]
 
 
 def checks(built: Built) -> list[Check]:
@@ -213,6 +226,7 @@ def _prevalence(dataset: Dataset) -> Iterator[Check]:
             True,
             f"{len(status) - known:,} unknown images count only towards their patients. Of the other images "
             f"{ill / known:.1%} show a finding; it would be {ill / len(status):.1%} were the unknown ones negative.",
+            dataset.images["image_id"][~is_known(status)].tolist(),
         )
     if dataset.settings.get("fixed_negatives"):
         text = "Prevalence is artificial: each split is a fixed subset. PPV, NPV and accuracy do not carry over."

@@ -43,24 +43,25 @@ def check_stated_sizes(rows: pd.DataFrame, images: pd.DataFrame) -> None:
 
 def clean_boxes(rows: pd.DataFrame, images: pd.DataFrame, settings: DataSettings, notes: Notes) -> Drawn:
     rows = rows[rows["state"].isin(DRAWN)]
+    rows = rows.assign(image_id=images["image_id"].array.take(rows["image"].to_numpy(int)))
     sizes = np.tile(images[["width", "height"]].to_numpy()[rows["image"]], 2)
     drawn = _ordered(rows, settings, notes) * np.where(rows[["relative"]], sizes, 1)
     clipped = drawn.clip(0, sizes).round(_DECIMALS)
     _refuse_off_image(rows, drawn, clipped, images)
     empty = (_sides(clipped) < _HAIR).any(1)
     moved = (np.abs(clipped - drawn) > _HAIR).any(1)
-    notes.add("boxes clipped", rows["where"][moved & ~empty], "they reach past the edge of the image")
-    notes.add("boxes dropped", rows["where"][empty & ~moved], "they have no area")
-    notes.add("boxes dropped", rows["where"][empty & moved], "they lie outside the image")
+    _note(notes, "boxes clipped", rows[moved & ~empty], "they reach past the edge of the image")
+    _note(notes, "boxes dropped", rows[empty & ~moved], "they have no area")
+    _note(notes, "boxes dropped", rows[empty & moved], "they lie outside the image")
 
-    kept = rows[["image", "class", "reader", "where", "state", "crowd"]].copy()
+    kept = rows[["image", "image_id", "class", "reader", "where", "state", "crowd"]].copy()
     kept[CORNERS] = clipped
     kept = kept[~empty].sort_values("image", kind="stable")
     repeated = kept.duplicated(["image", "class", "state", *CORNERS])
-    notes.add("boxes dropped", kept["where"][repeated], "they repeat another box exactly")
+    _note(notes, "boxes dropped", kept[repeated], "they repeat another box exactly")
     kept = kept[~repeated]
     ignored = kept[kept["state"] == State.IGNORED].astype({"crowd": int})
-    notes.add("regions ignored", ignored["where"], "they are crowds, or marked difficult")
+    _note(notes, "regions ignored", ignored, "they are crowds, or marked difficult")
     boxes = kept[kept["state"] == State.BOX]
     if settings.merge_iou is not None:
         boxes = _merge(boxes, settings.merge_iou, notes)
@@ -69,6 +70,10 @@ def clean_boxes(rows: pd.DataFrame, images: pd.DataFrame, settings: DataSettings
         shared = images["image_id"].iloc[several.index.get_level_values(0).unique()]
         notes.add("images with several readers' boxes", shared, "each counts unless you --set merge_iou=0.4")
     return Drawn(boxes[["image", "class", *CORNERS]], ignored[["image", "class", *CORNERS, "crowd"]])
+
+
+def _note(notes: Notes, what: str, rows: pd.DataFrame, reason: str) -> None:
+    notes.add(what, rows["where"], reason, images=rows["image_id"])
 
 
 def _sides(boxes: np.ndarray) -> np.ndarray:
@@ -86,7 +91,7 @@ def _ordered(rows: pd.DataFrame, settings: DataSettings, notes: Notes) -> np.nda
             f"{len(rows):,} do. If they were drawn backwards, add --set box_format=corners. If a table's last two "
             "coordinates are sizes, add --set box_format=xywh."
         )
-    notes.add("boxes with reversed corners", rows["where"][backwards], "they are put in order")
+    _note(notes, "boxes with reversed corners", rows[backwards], "they are put in order")
     return np.hstack([np.minimum(values[:, :2], values[:, 2:]), np.maximum(values[:, :2], values[:, 2:])])
 
 
@@ -131,5 +136,5 @@ def _merge(boxes: pd.DataFrame, least_iou: float, notes: Notes) -> pd.DataFrame:
                     cluster.append(members[other])
             values[cluster[0]] = values[cluster].mean(0).round(_DECIMALS)
             merged[cluster[1:]] = True
-    notes.add("boxes merged", boxes["where"][merged], f"their IoU with another reader's is {least_iou:g} or more")
+    _note(notes, "boxes merged", boxes[merged], f"their IoU with another reader's is {least_iou:g} or more")
     return boxes.assign(**dict(zip(CORNERS, values.T, strict=True)))[~merged]

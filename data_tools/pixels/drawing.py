@@ -12,7 +12,7 @@ import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
 from data_tools.pixels.frame import Frame
-from data_tools.pixels.geometry import Placement, overlaps
+from data_tools.pixels.geometry import Placement, Turn, overlaps
 from data_tools.pixels.preprocessing import Preprocessing
 
 Colour = tuple[int, int, int]
@@ -29,6 +29,8 @@ _LEAST_FONT = 9  # pixels; smaller cannot be read
 _LEAST_CAPTIONED = 96  # on a smaller image, captions would hide most of it
 _DASH = 4  # line widths
 _HEAT_OPACITY = 0.6  # at its peak, so that the anatomy shows through
+# What of the patient lies at the left and at the top of the radiological view.
+_USUAL_SIDES = {"axial": ("right", "front"), "coronal": ("right", "head"), "sagittal": ("front", "head")}
 
 
 class Box(NamedTuple):
@@ -42,6 +44,24 @@ class Box(NamedTuple):
     @property
     def corners(self) -> tuple[float, float, float, float]:
         return self.x1, self.y1, self.x2, self.y2
+
+
+class View(NamedTuple):
+    """What a reader must know of a picture that is left as its file stores it."""
+
+    aspect: float = 1.0  # a pixel's height over its width
+    turned: str = ""  # a warning; empty for the radiological view
+
+    @classmethod
+    def of(cls, frame: Frame) -> "View":
+        turn = Turn.parse(frame.header.turn)
+        if not (turn.transpose or turn.flip or turn.mirror):
+            return cls(turn.aspect)
+        across = ("at the top", "at the bottom") if turn.transpose else ("on the left", "on the right")
+        down = ("on the left", "on the right") if turn.transpose else ("at the top", "at the bottom")
+        side, end = _USUAL_SIDES[frame.header.plane]
+        places = f"the patient's {side} is {across[turn.mirror]}, and their {end} {down[turn.flip]}"
+        return cls(turn.aspect, f"Not the usual view: {places}.")
 
 
 def boxes_of(table: pd.DataFrame) -> list[Box]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from data_tools.parallel import cores
-from data_tools.pixels.drawing import HEAT, Box, draw_overlay, heat_opacity, shrink, windows_of
+from data_tools.pixels.drawing import HEAT, Box, View, draw_overlay, heat_opacity, shrink, windows_of
 from data_tools.pixels.encoding import jpeg_bytes, png_bytes
 from data_tools.pixels.geometry import Placement
 from detect.inference.result import Result
@@ -27,6 +27,7 @@ class Drawn:
 
     stem: str
     heat: bool
+    view: View = View()
 
 
 class Pictures:
@@ -47,7 +48,7 @@ class Pictures:
             if self.overlays == "all" or result.flagged:
                 number = len(self.drawn)
                 stem = f"viewer/{number // _IMAGES_A_FOLDER}/{number}"
-                self.drawn[result.image_id] = Drawn(stem, heat=result.heat is not None)
+                self.drawn[result.image_id] = Drawn(stem, heat=result.heat is not None, view=View.of(result.item.frame))
         with ThreadPoolExecutor(cores()) as pool:
             return list(pool.map(self._draw, results))
 

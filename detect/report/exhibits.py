@@ -6,14 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from data_tools.dataset.audit import Check
+from data_tools.dataset.audit import INCOMPLETE_PATIENTS, Check
 from data_tools.dataset.build import Built
 from data_tools.dataset.folder import DUPLICATES, NOTES, Dataset
 from data_tools.dataset.splits import LEAKS
 from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.status import has_finding, is_boxed, is_known, is_negative, is_unboxed
 from detect.report.page import Link, counted
-from detect.report.viewer.content import Boxes, Coded, Content, Rows, Worklist, address_name, layout_of
+from detect.report.viewer.content import (
+    Boxes,
+    Coded,
+    Content,
+    Rows,
+    Worklist,
+    address_name,
+    in_reading_order,
+    layout_of,
+)
 from detect.report.viewer.embedding import Embedded, Limits, embed, taking_turns
 from detect.report.viewer.readings import UNBOXED, facts_of
 
@@ -130,14 +139,22 @@ def _of_check(name: str, check: Check, built: Built, duplicates: _Exhibit | None
 
 
 def _of_notes(built: Built) -> dict[tuple[str, str], _Exhibit]:
-    """Those whose items are images. The others name rows of label files, or files that are no images."""
+    """Those that are about images. The others name label files, or files that are no images."""
     notes = built.notes
-    about_images = notes["what"].str.startswith("images ") | notes["item"].isin(built.dataset.images["image_id"])
-    kinds = notes[about_images].groupby(["what", "reason"], sort=False)["item"]
-    return {
-        (what, reason): _of_images(f"note-{number}", what.capitalize(), items)
-        for number, ((what, reason), items) in enumerate(kinds, 1)
-    }
+    images = built.dataset.images
+    is_image = notes["what"].str.startswith("images ") | notes["item"].isin(images["image_id"])
+    notes = notes.assign(image_id=notes["image_id"].mask(is_image, notes["item"]))
+    exhibits: dict[tuple[str, str], _Exhibit] = {}
+    for (what, reason), ids in notes[notes["image_id"] != ""].groupby(["what", "reason"], sort=False)["image_id"]:
+        shown = _of_same_patients(images, ids) if what == INCOMPLETE_PATIENTS else ids
+        if len(shown):
+            exhibits[what, reason] = _of_images(f"note-{len(exhibits) + 1}", what.capitalize(), shown)
+    return exhibits
+
+
+def _of_same_patients(images: pd.DataFrame, image_ids: pd.Series) -> pd.Series:
+    groups = images["group"][images["image_id"].isin(image_ids)]
+    return in_reading_order(images[images["group"].isin(groups)])["image_id"]
 
 
 def _samples(dataset: Dataset) -> list[_Exhibit]:

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from data_tools.pixels.drawing import window_names
+from data_tools.pixels.drawing import View, window_names
 from data_tools.task import Task
 from detect.evaluation.tables import Predictions
 from detect.inference.predictor import Predictor
 from detect.inference.result import FAILED, INCOMPLETE, NEGATIVE
 from detect.outputs.pictures import Pictures
-from detect.report.index_tables import boxed_elsewhere, joined_by_patient, true_box_table, viewer_tables
+from detect.report.index_tables import boxed_elsewhere, true_box_table, viewer_tables
 from detect.report.page import Link, counted, write_page
 from detect.report.viewer.content import (
     Boxes,
@@ -24,7 +24,8 @@ from detect.report.viewer.content import (
     Worklist,
     layout_of,
 )
-from detect.report.viewer.readings import Tone, called_classes, facts_of, finding_rows, reading_of, verdicts_of
+from detect.report.viewer.readings import Tone, called_classes, facts_of, reading_of, verdicts_of
+from detect.report.viewer.stops import finding_rows, opening_rows
 
 INDEX_FILES = ("index.html",)
 _BY_BOTH = "Results are positive where the detector says so, and “not localized” where only the classifier does."
@@ -62,21 +63,23 @@ def _content(
     of_patients = [reading_of(patients, model, predictor.operating, task, "patient") for model in models]
     leading = len(models) - 1  # the fused model where there is one
 
-    image_calls = _calls(images, task, _image_classes(images, models, task))
     true_boxes = true_box_table(pictures.truths)
-    image_calls["elsewhere"] = images["image_id"].isin(boxed_elsewhere(boxes, true_boxes))
-    patient_calls = _calls(patients, task, pd.Series(joined_by_patient(image_calls["classes"], images["group"])))
+    image_calls = _calls(images, models, task)
+    image_calls["elsewhere"] = images["image_id"].isin(boxed_elsewhere(boxes, true_boxes, images, by="image_id"))
+    patient_calls = _calls(patients, models, task)
+    patient_calls["elsewhere"] = patients["group"].isin(boxed_elsewhere(boxes, true_boxes, images, by="group"))
     patient_calls["incomplete"] = patients["undecided"]
     suspicion = of_images[leading].probabilities
     patient_order = _ranked(patient_calls, of_patients[leading].probabilities)
-    runs = finding_rows(images, image_calls["tone"], suspicion)
+    patient_verdicts = verdicts_of(patient_calls, patients, task)
     opinion = Opinion(
         reading=leading,
         images=verdicts_of(image_calls, images, task),
-        patients=verdicts_of(patient_calls, patients, task),
+        patients=patient_verdicts,
         basis=_BY_BOTH if len(models) > 1 else f"Results are the {models[0]}'s.",
         detector="detector" if "detector" in models else "",
-        findings=_with_linked_findings(runs, images, boxes),
+        findings=finding_rows(images, image_calls["tone"], suspicion, linked=boxes),
+        openings=opening_rows(images, patients, patient_verdicts, suspicion),
     )
     return Content(
         images=Rows(images["image_id"].tolist(), facts_of(images, task), of_images),
@@ -93,22 +96,22 @@ def _content(
     )
 
 
-def _image_classes(images: pd.DataFrame, models: Sequence[str], task: Task) -> pd.Series:
+def _classes(table: pd.DataFrame, models: Sequence[str], task: Task) -> pd.Series:
     """The detector's, whose boxes are seen; where it names none, the classifier's."""
-    classes = pd.Series("", images.index, object)
+    classes = pd.Series("", table.index, object)
     for model in models:
-        classes = classes.where(classes != "", called_classes(images, model, task))
+        classes = classes.where(classes != "", called_classes(table, model, task))
     return classes
 
 
-def _calls(table: pd.DataFrame, task: Task, classes: pd.Series) -> pd.DataFrame:
+def _calls(table: pd.DataFrame, models: Sequence[str], task: Task) -> pd.DataFrame:
     """The `result` of images.csv or patients.csv, but for an image of a patient who is undecided."""
     result = table["result"].astype(object)
     clear = result.isin([NEGATIVE, task.negative])
     partial = clear & table["undecided"]
     undecided = result.isin([FAILED, INCOMPLETE]) & table["undecided"]  # a class may have either name
     tone = np.select([undecided, partial, clear], [Tone.UNDECIDED, Tone.PARTIAL, Tone.CLEAR], Tone.FINDING)
-    classes = classes.mask(result.isin(task.findings), result)
+    classes = _classes(table, models, task).mask(result.isin(task.findings), result)
     return pd.DataFrame(
         {
             "result": result.mask(partial, "nothing on this image"),
@@ -126,19 +129,13 @@ def _ranked(calls: pd.DataFrame, suspicion: np.ndarray) -> np.ndarray:
     return np.lexsort((-keys, ~undecided, -np.where(undecided, keys.clip(highest_clear), keys)))
 
 
-def _with_linked_findings(runs: np.ndarray, images: pd.DataFrame, boxes: pd.DataFrame) -> np.ndarray:
-    """One run of flagged slices may hold several findings; each is visited where its box scores highest."""
-    peaks = boxes.sort_values("score", ascending=False).drop_duplicates("finding")["image_id"]
-    of_boxes = np.flatnonzero(images["image_id"].isin(peaks))
-    unboxed = runs[~images["image_id"].iloc[runs].isin(boxes["image_id"])]
-    return np.union1d(of_boxes, unboxed)
-
-
 def _picture_set(images: pd.DataFrame, pictures: Pictures, windows: list[str]) -> PictureSet:
     drawn = [pictures.drawn.get(image_id) for image_id in images["image_id"].tolist()]
     absent = pd.Series(["" if found else _NOT_DRAWN.get(pictures.overlays, "") for found in drawn], dtype=object)
     about = images[["width", "height"]].astype(float).fillna(1).astype(int)
     about["heat"] = [bool(found and found.heat) for found in drawn]
+    views = [found.view if found else View() for found in drawn]
+    about[list(View._fields)] = pd.DataFrame(views)
     about["absent"] = absent.mask(images["error"] != "", "It was not scored: " + images["error"] + ".")
     return PictureSet(windows, [found.stem if found else "" for found in drawn], Coded.of(about))
 

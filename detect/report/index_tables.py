@@ -38,7 +38,7 @@ def _stand_ins(patients: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"image_id": groups, "group": groups, "result": FAILED, "error": patients["problem"]})
 
 
-def joined_by_patient(labels: pd.Series, groups: pd.Series) -> np.ndarray:
+def _joined_by_patient(labels: pd.Series, groups: pd.Series) -> np.ndarray:
     """For each patient, every name in their images' labels."""
     pairs = pd.DataFrame({"group": groups, "label": labels})[labels != ""].drop_duplicates()
     names: dict[str, set[str]] = {}
@@ -69,8 +69,8 @@ def _patient_truth(images: pd.DataFrame) -> dict[str, np.ndarray]:
     labels = images["label"].mask(is_negative(status) & ill[pd.factorize(groups)[0]], "")
     return {
         "status": np.select(list(first_that_holds.values()), list(first_that_holds), ""),
-        "label": joined_by_patient(labels, groups),
-        "split": joined_by_patient(images["split"], groups),
+        "label": _joined_by_patient(labels, groups),
+        "split": _joined_by_patient(images["split"], groups),
     }
 
 
@@ -79,11 +79,16 @@ def true_box_table(truths: Mapping[str, Truth]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["image_id", "class", *CORNERS])
 
 
-def boxed_elsewhere(boxes: pd.DataFrame, true_boxes: pd.DataFrame) -> set[str]:
-    """The images with both kinds of box, on which none touches a true one."""
+def boxed_elsewhere(boxes: pd.DataFrame, true_boxes: pd.DataFrame, images: pd.DataFrame, by: str) -> set[str]:
+    """The images or patients, `by` that column of `images`, who have both kinds of box and none touching a true one."""
+
+    def owners(image_ids: pd.Series) -> set[str]:
+        return set(images[by][images["image_id"].isin(image_ids)])
+
     pairs = boxes.astype({"image_id": object}).merge(
         true_boxes.astype({"image_id": object}), on="image_id", suffixes=("", "_true")
     )
     across = (pairs["x1"] < pairs["x2_true"]) & (pairs["x1_true"] < pairs["x2"])
     down = (pairs["y1"] < pairs["y2_true"]) & (pairs["y1_true"] < pairs["y2"])
-    return set(pairs["image_id"]) - set(pairs["image_id"][across & down])
+    with_both = owners(boxes["image_id"]) & owners(true_boxes["image_id"])
+    return with_both - owners(pairs["image_id"][across & down])

@@ -29,11 +29,11 @@ from detect.report.viewer.readings import (
     Outcome,
     calls_of,
     facts_of,
-    finding_rows,
     reading_of,
     verdicts_of,
     with_outcome,
 )
+from detect.report.viewer.stops import finding_rows, opening_rows
 
 # Mail servers commonly take 20 to 25 MB, and mail makes a file a third larger.
 LIMITS = Limits(megabytes=12, images=1000, megapixels=1500)
@@ -83,7 +83,7 @@ def find_mistakes(comparison: Comparison, dataset: Dataset, preprocessing: Prepr
     everyone = _worklist("All patients", "patients", _by(-models[0].readings["patients"].scores), models[0])
 
     layout = layout_of(images, patients, whole=True)
-    listed = taking_turns([_images_of(found, models, layout.patient) for found in lists])
+    listed = taking_turns([_images_of(found, models) for found in lists])
     embedded = embed(dataset, images, preprocessing, LIMITS, listed, _context(listed, layout.series, layout.patient))
     content = Content(
         images=Rows(images["image_id"].tolist(), facts_of(images, cohort.task), _readings(models, "images")),
@@ -118,13 +118,16 @@ def _model(
         "images": calls_of(of_images, kind, task),
         "patients": calls_of(of_patients, kind, task),
     }
+    patients = measured.cohort.patients
+    patient_verdicts = verdicts_of(calls["patients"], patients, task)
     opinion = Opinion(
         reading=number,
         images=verdicts_of(calls["images"], images, task),
-        patients=verdicts_of(calls["patients"], measured.cohort.patients, task),
+        patients=patient_verdicts,
         basis=f"Results in this list: {source.prefix}{kind}",
         detector=f"{source.prefix}detector" if measured.matches else "",
         findings=finding_rows(images, calls["images"]["tone"], readings["images"].scores),
+        openings=opening_rows(images, patients, patient_verdicts, readings["images"].scores),
     )
     boxes = None
     wrong_boxes = None
@@ -210,12 +213,11 @@ def _disagreements(one: _Model, other: _Model, level: Level) -> Worklist:
     return replace(_worklist(title, level, rows, one), remarks=Coded.of(remarks))
 
 
-def _images_of(worklist: Worklist, models: list[_Model], patient_of_image: np.ndarray) -> np.ndarray:
+def _images_of(worklist: Worklist, models: list[_Model]) -> np.ndarray:
     """The images that the entries of a list open at."""
     if worklist.level == "images":
         return worklist.rows
-    probabilities = pd.Series(np.nan_to_num(models[worklist.opinion or 0].readings["images"].probabilities))
-    return probabilities.groupby(patient_of_image).idxmax().loc[worklist.rows].to_numpy()
+    return models[worklist.opinion or 0].opinion.openings[worklist.rows]
 
 
 def _context(listed: np.ndarray, series: np.ndarray, patient: np.ndarray) -> list[int]:

@@ -173,3 +173,19 @@ def test_images_left_out_to_prevent_a_leak_can_be_seen(tmp_path, visit):
     page.click("li.look:has-text('left out') >> a")
     expect(page.locator("#pane .pixels")).to_have_attribute("alt", "p00_0.png")
     expect(page.locator(".entry .name")).to_have_text([f"p00_{number}.png" for number in range(4)])
+
+
+def test_warnings_about_boxes_and_patients_link_to_their_images(tmp_path, visit):
+    folder = blobs(tmp_path, patients=9)
+    table = pd.read_csv(folder / "labels.csv")
+    table.loc[table["image"] == "p04_1.png", "x"] = -1
+    table.to_csv(folder / "labels.csv", index=False)
+    write(folder / "images/p02_2.png", "cut short")
+    settings = {"series": r"(p\d+)_(\d+)", "skip_unreadable": True}
+    detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv", set=settings)
+    page = visit(folder / "data/report.html")
+    assert str(tmp_path) not in page.content()
+    linked = {"boxes clipped": ["p04_1.png"], "incomplete patients": ["p02_0.png", "p02_1.png", "p02_3.png"]}
+    for what, names in linked.items():
+        page.click(f"tr:has-text('{what}') a")
+        expect(page.locator(".entry .name")).to_have_text(names)

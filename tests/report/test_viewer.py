@@ -10,7 +10,7 @@ from helpers import save
 from PIL import Image
 from playwright.sync_api import expect
 
-from data_tools.pixels.drawing import Box
+from data_tools.pixels.drawing import Box, View
 from data_tools.status import Status
 from data_tools.task import Task
 from detect.evaluation.operating import OperatingPoints, Point
@@ -60,7 +60,8 @@ def write_by_hand(folder):
             if not np.isnan(score):
                 pictures.truths[image_id] = truth_of(name, number)
             if not np.isnan(score) and name != "well":
-                pictures.drawn[image_id] = Drawn(f"viewer/0/{len(rows)}", heat=name == "missed")
+                view = View(aspect=1.5, turned="Not the usual view") if name == SCRIPT else View()
+                pictures.drawn[image_id] = Drawn(f"viewer/0/{len(rows)}", heat=name == "missed", view=view)
                 save(folder / f"viewer/0/{len(rows)}-heat.png", np.full((8, 8, 4), 255, np.uint8))
                 for window in (0, 1):
                     save(folder / f"viewer/0/{len(rows)}-{window}.jpg", pixels)
@@ -109,6 +110,17 @@ def test_patients_are_listed_by_suspicion_and_the_undecided_before_any_negative(
     expect(page.locator(".entry .probability")).to_have_text(["0.90", "0.80", "≥ 0.05", "0.30", "0.20"])
     expect(page.locator("#listed")).to_contain_text("Probability of a finding (detector); threshold 0.50")
     shows(page, "ann/2.dcm slice 2 of 6")
+    expect(page.locator(".entry .flagged").first).to_have_text("3/6 flagged")
+
+
+def test_oblong_pixels_keep_their_shape_and_a_turned_scan_says_so(index, visit):
+    page = visit(index, "#search=script")
+    for selector, shape in {"#pane .pixels": 150 / 200, "#pane .marks rect >> nth=-1": 1.5}.items():
+        drawn = page.locator(selector).bounding_box()
+        assert drawn["height"] / drawn["width"] == pytest.approx(shape, rel=0.05)
+    expect(page.locator("#pane .turned")).to_have_text("Not the usual view")
+    page.fill("#search", "ann")
+    expect(page.locator("#pane .turned")).to_be_hidden()
 
 
 @pytest.mark.parametrize("patient", ["cut", "lost"])
@@ -139,6 +151,8 @@ def test_search_and_filters(index, visit):
     page.select_option("#list", "patients")
     page.select_option("#filter-class", "bleed")
     lists(page, "ann", SCRIPT)
+    page.fill("#search", "ÁNN")
+    lists(page, "ann")
     page.fill("#search", "5.DCM")
     lists(page, "ann")
     shows(page, "ann/5.dcm")
@@ -231,6 +245,7 @@ def test_a_narrow_window_needs_no_sideways_scrolling(index, visit):
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.locator("#pane .frame").bounding_box()["width"] > 340
+    assert page.locator("#pane .frame").bounding_box()["y"] < 200
 
 
 def test_long_tables_are_packed_and_read_the_same(tmp_path, monkeypatch, visit):

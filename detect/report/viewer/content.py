@@ -42,6 +42,15 @@ class Coded:
 
 
 @dataclass(frozen=True)
+class Likeliest:
+    """The first column of each list is for every row's likeliest class, the second for the next, and so on."""
+
+    names: list[str]
+    classes: list[np.ndarray]  # places in `names`
+    percents: list[np.ndarray]
+
+
+@dataclass(frozen=True)
 class Reading:
     """One model's numbers for each row."""
 
@@ -51,6 +60,7 @@ class Reading:
     says: Coded  # of text
     threshold: float | None  # on the score; None where each class has its own
     threshold_probability: float | None
+    likeliest: Likeliest
 
 
 @dataclass(frozen=True)
@@ -78,7 +88,7 @@ class PictureSet:
 
     windows: list[str]
     stems: list[str]  # empty where an image has no picture
-    about: Coded  # of width, height, heat, and `absent`: why there is no picture
+    about: Coded  # of width, height, heat, the fields of a View, and `absent`: why there is no picture
     embedded: dict[str, str] = field(default_factory=dict)  # data URIs, in place of files of these names. Never packed
 
 
@@ -114,6 +124,7 @@ class Opinion:
     basis: str  # for the legend: which model the results are from
     detector: str  # the model whose boxes are drawn
     findings: np.ndarray  # the images that "next finding" visits
+    openings: np.ndarray  # for each patient, the image that is shown first
 
 
 @dataclass(frozen=True)

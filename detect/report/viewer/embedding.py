@@ -11,7 +11,7 @@ import pandas as pd
 from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError
 from data_tools.parallel import ahead, cores
-from data_tools.pixels.drawing import shrink, window_names, windows_of
+from data_tools.pixels.drawing import View, shrink, window_names, windows_of
 from data_tools.pixels.encoding import jpeg_bytes
 from data_tools.pixels.frame import Frame, Unreadable
 from data_tools.pixels.geometry import Size
@@ -57,6 +57,7 @@ class _Encoded:
     size: Size = (0, 0)
     uris: Sequence[str] = ()  # one for each window
     reduced: bool = False
+    view: View = View()
     absent: str = ""
 
 
@@ -72,6 +73,7 @@ def embed(
     windows = window_names(preprocessing)
     share = limits.megabytes * _MEGABYTE / np.clip(len(listed), 1, limits.images)
     about = images[["width", "height"]].assign(heat=False, absent="This page embeds only the images that it lists.")
+    about = about.assign(**View()._asdict())
     wanted = pd.unique(np.append(listed, np.array(context, int)))
     about.loc[wanted, "absent"] = f"It is past this page's limit of {limits}."
 
@@ -89,6 +91,7 @@ def embed(
         about.loc[found.row, "absent"] = found.absent
         if found.uris:
             about.loc[found.row, ["width", "height"]] = found.size
+            about.loc[found.row, list(View._fields)] = list(found.view)
             stems[found.row] = str(found.row)
             uris |= {f"{found.row}-{number}.jpg": uri for number, uri in enumerate(found.uris)}
     return Embedded(
@@ -151,7 +154,7 @@ class _Reader:
         except Unreadable as error:
             return _Encoded(row, absent=f"It cannot be shown as the others are: {error}.")
         uris, side = _fit(windows, self.share)
-        return _Encoded(row, frame.size, uris, reduced=side < max(frame.size))
+        return _Encoded(row, frame.size, uris, reduced=side < max(frame.size), view=View.of(frame))
 
 
 def _fit(windows: list[np.ndarray], share: float) -> tuple[list[str], int]:

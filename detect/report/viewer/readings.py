@@ -10,10 +10,11 @@ import pandas as pd
 from data_tools.status import Status, has_finding, is_known, is_unboxed
 from data_tools.task import Task, column
 from detect.evaluation.operating import OperatingPoints
-from detect.report.viewer.content import Coded, Reading
+from detect.report.viewer.content import Coded, Likeliest, Reading
 
 UNBOXED = "ill but unboxed"
 _ELSEWHERE = "box elsewhere"  # a hit by luck: no box touches a true one
+_MOST_CLASSES = 6  # whose probabilities are shown for a row; there may be a thousand
 
 
 class Tone(StrEnum):
@@ -139,7 +140,16 @@ def reading_of(
         says=Coded.of(says.to_frame("text"), lambda text: text),
         threshold=threshold,
         threshold_probability=probability,
+        likeliest=_likeliest(table, model, task),
     )
+
+
+def _likeliest(table: pd.DataFrame, model: str, task: Task) -> Likeliest:
+    names = [name for name in task.classes if column(model, "probability", name) in table]
+    probabilities = table[[column(model, "probability", name) for name in names]].astype(float).fillna(0).to_numpy()
+    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :_MOST_CLASSES]
+    percents = (100 * np.take_along_axis(probabilities, order, axis=1)).round().astype(int)
+    return Likeliest(names, classes=list(order.T), percents=list(percents.T))
 
 
 def verdicts_of(calls: pd.DataFrame, truth: pd.DataFrame, task: Task) -> Coded:
@@ -182,7 +192,7 @@ def _verdict(
         outcomes.append(Outcome.MISS)
     elif known and tone == Tone.CLEAR:
         outcomes.append(Outcome.CORRECT_NEGATIVE)
-    if elsewhere:
+    if elsewhere and Outcome.HIT in outcomes:
         outcomes.append(_ELSEWHERE)
     if unboxed:
         outcomes.append(UNBOXED)
@@ -203,12 +213,3 @@ def _flagged_outcomes(task: Task, ill: bool, called: set[str], true: set[str]) -
 def with_outcome(verdicts: Coded, outcome: Outcome) -> np.ndarray:
     """A mask over the rows."""
     return np.array([outcome in verdict.outcomes for verdict in verdicts.values], bool)[verdicts.codes]
-
-
-def finding_rows(images: pd.DataFrame, tones: pd.Series, suspicion: np.ndarray) -> np.ndarray:
-    """The most suspicious image of each unbroken run of slices that are flagged or truly ill."""
-    marked = (tones == Tone.FINDING) | has_finding(images["status"])
-    keys = images[["group", "series"]].assign(marked=marked)
-    starts = (keys != keys.shift()).any(axis=1) | (images["series"] == "")
-    ranked = pd.Series(np.nan_to_num(suspicion), images.index)
-    return ranked[marked].groupby(starts.cumsum()[marked]).idxmax().to_numpy(int)

@@ -30,6 +30,7 @@ export interface Reading {
   says: Coded<string>;
   threshold: number | null;
   threshold_probability: number | null;
+  likeliest: { names: string[]; classes: number[][]; percents: number[][] };
 }
 
 export interface Rows {
@@ -41,7 +42,7 @@ export interface Rows {
 export interface PictureSet {
   windows: string[];
   stems: string[];
-  about: Coded<{ width: number; height: number; heat: boolean; absent: string }>;
+  about: Coded<{ width: number; height: number; heat: boolean; aspect: number; turned: string; absent: string }>;
   embedded: Record<string, string>;
 }
 
@@ -59,6 +60,7 @@ export interface Opinion {
   basis: string;
   detector: string;
   findings: number[];
+  openings: number[];
 }
 
 export interface Worklist {

@@ -1,6 +1,6 @@
 // The numbers beside the image, and the legend that says which model each mark is from.
 
-import { badge, make } from "viewer/dom.js";
+import { badge, counted, make } from "viewer/dom.js";
 import { kindOf, labelOf } from "viewer/marks.js";
 import { cell } from "viewer/study.js";
 
@@ -9,6 +9,7 @@ import { cell } from "viewer/study.js";
 
 const MOST_BOXES = 12; // that are listed; all are drawn
 const COLUMNS = ["Model", "Probability", "Score", "Says"];
+const OWN_THRESHOLD = "Patients have thresholds of their own, so this result may differ from the images'.";
 
 /** Such as "0.81 > 0.30". @param {number | null} value @param {number | null} threshold */
 function against(value, threshold) {
@@ -20,13 +21,34 @@ function against(value, threshold) {
   return `${value.toFixed(decimals)} ${value > threshold ? ">" : "<"} ${threshold.toFixed(decimals)}`;
 }
 
+/** A line of the table; none for a model without classes. @param {Reading} reading @param {number} row */
+function classLine({ likeliest, scores }, row) {
+  const { names, classes, percents } = likeliest;
+  if (!names.length || scores[row] === null) return [];
+  const words = classes.map((column, rank) => `${names[column[row]]}\u00a0${(percents[rank][row] / 100).toFixed(2)}`);
+  const line = make("td", "classes", words.join(" · "));
+  line.colSpan = COLUMNS.length;
+  return [make("tr", "", line)];
+}
+
+/** How a patient's result stands to their images'. @param {Study} study @param {Worklist} list @param {number} patient */
+function againstImages(study, list, patient) {
+  const verdict = study.verdict(list, "patients", patient);
+  const { count, of } = study.flagged(list, patient);
+  if (!verdict) return [];
+  const differs = count > 0 !== (verdict.tone === "finding");
+  if (of === 1 && !differs) return [];
+  const flagged = `${count} of ${counted(of, "image")} flagged.`;
+  return [make("p", "", count || differs ? `${flagged} ${OWN_THRESHOLD}` : flagged)];
+}
+
 /** @param {Reading[]} readings @param {number} row */
 function table(readings, row) {
-  const rows = readings.map((reading) => {
+  const rows = readings.flatMap((reading) => {
     const probability = against(reading.probabilities[row], reading.threshold_probability);
     const score = against(reading.scores[row], reading.threshold);
     const cells = [reading.model, probability, score, cell(reading.says, row)];
-    return make("tr", "", ...cells.map((text) => make("td", "", text)));
+    return [make("tr", "", ...cells.map((text) => make("td", "", text))), ...classLine(reading, row)];
   });
   const header = make("tr", "", ...COLUMNS.map((text) => make("th", "", text)));
   return make("div", "scroll", make("table", "", header, ...rows));
@@ -53,6 +75,7 @@ function section(study, list, level, row) {
   if (facts.problem) parts.push(make("p", "problem", facts.problem));
   const words = [facts.truth && `Truth: ${facts.truth}`, ...(verdict?.outcomes ?? []), facts.split].filter(Boolean);
   if (words.length) parts.push(make("p", "", words.join(" · ")));
+  if (level === "patients") parts.push(...againstImages(study, list, row));
   const alone = level === "patients" && study.spans[row].first === study.spans[row].last;
   const repeats = alone && readings.every(({ says }, model) => cell(says, row) === saidOfImage(study, model, row));
   if (!repeats && readings.some(({ scores }) => scores[row] !== null)) parts.push(table(readings, row));
@@ -95,6 +118,9 @@ export function legend(study, list) {
     if (layout.after_gaps.length || opinion?.images.values.some(({ tone }) => tone === "undecided")) {
       items.push(keyed("failed", "Not scored, or slices missing"));
     }
+  }
+  if (images.readings.some(({ likeliest }) => likeliest.names.length)) {
+    items.push(keyed("", "Under each model: its probabilities of the likeliest classes."));
   }
   if (model)
     items.push(

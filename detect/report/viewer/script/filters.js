@@ -2,13 +2,24 @@
 
 import { find } from "viewer/dom.js";
 
-/** @import { Worklist } from "./content.d.ts" */
+/** @import { Level, Worklist } from "./content.d.ts" */
 /** @import { Study } from "viewer/study.js" */
 /** @typedef {Record<string, string>} Query What is asked of `search` and of each facet; empty for anything. */
 
 export const FACETS = ["result", "class", "split", "outcome"];
 
+/** Without case or accents, so that "zoe" finds "Zoë". @param {string} text */
+function folded(text) {
+  return text
+    .normalize("NFKD")
+    .replace(/\p{Mn}/gu, "")
+    .toLowerCase();
+}
+
 export class Filters {
+  /** @type {Partial<Record<Level, string[]>>} */
+  #searchable = {};
+
   /** @param {Study} study @param {(list: Worklist, query: Query, typed: boolean) => void} onChange */
   constructor(study, onChange) {
     this.study = study;
@@ -61,7 +72,13 @@ export class Filters {
   }
 
   #text() {
-    return this.search.value.trim().toLowerCase();
+    return folded(this.search.value.trim());
+  }
+
+  /** @param {Level} level */
+  #ids(level) {
+    this.#searchable[level] ??= this.study.content[level].ids.map(folded);
+    return this.#searchable[level];
   }
 
   /** The entry's own row, and the one beside it. @param {number} entry */
@@ -75,13 +92,13 @@ export class Filters {
     const { study, list } = this;
     return this.#rows(entry).some((row) => {
       const patient = list.level === "patients" ? row : study.patientOf(row);
-      return study.content.patients.ids[patient].toLowerCase().includes(text);
+      return this.#ids("patients")[patient].includes(text);
     });
   }
 
   /** @param {number} entry @param {string} text */
   #fittingImage(entry, text) {
-    const fits = (/** @type {number} */ image) => this.study.content.images.ids[image].toLowerCase().includes(text);
+    const fits = (/** @type {number} */ image) => this.#ids("images")[image].includes(text);
     if (this.list.level === "images") return this.#rows(entry).find(fits) ?? null;
     const { first, last } = this.study.imagesOf(this.list, entry);
     for (let image = first; image <= last; image++) {

@@ -9,7 +9,7 @@ const LABEL_HEIGHT = 15;
 const BASELINE = 11.5;
 const OUTSET = 2; // outlines lie just outside a box, so that they hide nothing of a small finding
 const LABEL_WEIGHT = 10; // a label over a box hides little, but of two that cross neither can be read
-const MOST_NAMED = 3; // where more boxes are all of one class, its name would only hide the image
+const MOST_NAMED = 3; // where the page has one class, its name on more boxes would only hide the image
 const MOST_LABELS = 30; // more, and they would hide the image; zooming in shows the rest
 
 /** @param {Rectangle} one @param {Rectangle} other */
@@ -55,8 +55,8 @@ export function labelOf(box) {
   return box.score === null ? `true: ${box.name}` : `${box.name} ${box.score.toFixed(2)}`;
 }
 
-/** @param {SVGElement} svg @param {Box[]} boxes In screen pixels. @param {Rectangle} view */
-export function drawMarks(svg, boxes, view) {
+/** @param {SVGElement} svg @param {Box[]} boxes In screen pixels. @param {Rectangle} view @param {boolean} severalClasses */
+export function drawMarks(svg, boxes, view, severalClasses) {
   svg.replaceChildren();
   const inView = boxes.filter((box) => sharedArea(box, view) > 0);
   for (const box of [...inView].reverse()) {
@@ -71,7 +71,7 @@ export function drawMarks(svg, boxes, view) {
     addSvg(group, "rect", outline);
   }
   const labelled = inView.slice(0, MOST_LABELS);
-  const brief = boxes.length > MOST_NAMED && boxes.every(({ name }) => name === boxes[0].name);
+  const brief = boxes.length > MOST_NAMED && !severalClasses;
   const labels = labelled.map((box) => {
     const label = addSvg(svg, "text", { class: kindOf(box) });
     label.textContent = brief ? (box.score?.toFixed(2) ?? "true") : labelOf(box);

@@ -10,6 +10,8 @@ import { drawMarks } from "viewer/marks.js";
  * @property {(Node | string)[]} caption
  * @property {number} width Of the original image, whose pixels the boxes are in.
  * @property {number} height
+ * @property {number} aspect A pixel's height over its width.
+ * @property {string} turned A warning, where this is not the radiological view.
  * @property {string} pixels The picture's address; empty if there is none.
  * @property {string} heat
  * @property {string} absent Why there is none.
@@ -37,14 +39,16 @@ export class Pane {
   /** @type {Scene | null} */
   #scene = null;
 
-  /** @param {HTMLElement} figure */
-  constructor(figure) {
+  /** @param {HTMLElement} figure @param {boolean} severalClasses */
+  constructor(figure, severalClasses) {
+    this.severalClasses = severalClasses;
     this.figure = figure;
     this.caption = find("figcaption", HTMLElement, figure);
     this.frame = find(".frame", HTMLElement, figure);
     this.sheet = find(".sheet", HTMLElement, figure);
     this.marks = find(".marks", SVGElement, figure);
     this.absent = find(".absent", HTMLElement, figure);
+    this.turned = find(".turned", HTMLElement, figure);
     this.panzoom = Panzoom(this.sheet, {
       canvas: true,
       cursor: "grab",
@@ -76,6 +80,7 @@ export class Pane {
     this.#scene = pixels && scene;
     this.caption.replaceChildren(...scene.caption);
     this.sheet.replaceChildren(...(pixels ? [pixels, heat] : []).filter((image) => image !== null));
+    this.turned.textContent = scene.turned;
     this.absent.hidden = pixels !== null;
     this.absent.textContent = scene.name ? `No picture. ${scene.pixels ? NOT_FOUND : scene.absent}` : scene.absent;
     this.figure.ariaBusy = String(turn < this.#asked);
@@ -105,15 +110,18 @@ export class Pane {
     this.#nextBox = box ? this.#nextBox + 1 : 0;
     if (!scene || !box) return this.fit();
     const fitted = this.#fitted(scene);
-    const side = Math.max(LEAST_SURROUNDINGS, Math.max(box.x2 - box.x1, box.y2 - box.y1) / BOX_SHARE);
+    const longer = Math.max(box.x2 - box.x1, (box.y2 - box.y1) * scene.aspect);
+    const side = Math.max(LEAST_SURROUNDINGS, longer / BOX_SHARE);
     const view = Math.min(this.frame.clientWidth, this.frame.clientHeight);
     this.panzoom.zoom(clamp(view / side / fitted, 1, MOST_ZOOM));
-    this.panzoom.pan((fitted * (scene.width - box.x1 - box.x2)) / 2, (fitted * (scene.height - box.y1 - box.y2)) / 2);
+    const across = (scene.width - box.x1 - box.x2) / 2;
+    const down = (scene.height - box.y1 - box.y2) / 2;
+    this.panzoom.pan(fitted * across, fitted * scene.aspect * down);
   }
 
-  /** Screen pixels to one of the image, when all of it is in view. @param {Scene} scene */
+  /** Screen pixels to the width of one of the image's, when all of it is in view. @param {Scene} scene */
   #fitted(scene) {
-    return Math.min(this.frame.clientWidth / scene.width, this.frame.clientHeight / scene.height);
+    return Math.min(this.frame.clientWidth / scene.width, this.frame.clientHeight / (scene.height * scene.aspect));
   }
 
   #draw() {
@@ -121,11 +129,12 @@ export class Pane {
     if (!scene) return this.marks.replaceChildren();
     const { width, height } = this.frame.getBoundingClientRect();
     const fitted = this.#fitted(scene);
+    const tall = scene.height * scene.aspect * fitted;
     for (const { style } of this.sheet.querySelectorAll("img")) {
       style.width = `${scene.width * fitted}px`;
-      style.height = `${scene.height * fitted}px`;
+      style.height = `${tall}px`;
       style.left = `${(width - scene.width * fitted) / 2}px`;
-      style.top = `${(height - scene.height * fitted) / 2}px`;
+      style.top = `${(height - tall) / 2}px`;
     }
     // Boxes follow where the picture truly is, which may be a frame behind what Panzoom has been told.
     const picture = find(".pixels", HTMLElement, this.sheet).getBoundingClientRect();
@@ -133,6 +142,6 @@ export class Pane {
     const x = (/** @type {number} */ value) => picture.left - origin.left + (value * picture.width) / scene.width;
     const y = (/** @type {number} */ value) => picture.top - origin.top + (value * picture.height) / scene.height;
     const onScreen = scene.boxes.map((box) => ({ ...box, x1: x(box.x1), y1: y(box.y1), x2: x(box.x2), y2: y(box.y2) }));
-    drawMarks(this.marks, onScreen, { x1: 0, y1: 0, x2: width, y2: height });
+    drawMarks(this.marks, onScreen, { x1: 0, y1: 0, x2: width, y2: height }, this.severalClasses);
   }
 }

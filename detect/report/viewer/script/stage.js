@@ -11,6 +11,7 @@ import { cell } from "viewer/study.js";
 
 const ZOOM_STEP = 1.5;
 const PRELOADED = [1, -1, 2, -2]; // slices from the one shown
+const NOTHING = { name: "", caption: [], width: 1, height: 1, aspect: 1, turned: "", pixels: "", heat: "", boxes: [] };
 
 export class Stage {
   /** Shows the same images again. */
@@ -20,7 +21,9 @@ export class Stage {
   constructor(study) {
     this.study = study;
     this.area = find("#panes", HTMLElement);
-    this.panes = ["#pane", "#pane-beside"].map((selector) => new Pane(find(selector, HTMLElement)));
+    this.panes = ["#pane", "#pane-beside"].map(
+      (selector) => new Pane(find(selector, HTMLElement), study.severalClasses),
+    );
     this.window = find("#window", HTMLSelectElement);
     this.brightness = find("#brightness", HTMLInputElement);
     this.contrast = find("#contrast", HTMLInputElement);
@@ -73,13 +76,13 @@ export class Stage {
     const [pane, beside] = this.panes;
     this.#refresh = () => {};
     beside.figure.hidden = true;
-    pane.show({ name: "", caption: [], width: 1, height: 1, pixels: "", heat: "", absent: message, boxes: [] }, true);
+    pane.show({ ...NOTHING, absent: message }, true);
   }
 
   /** @param {Worklist} list @param {number} image @returns {Scene} */
   #scene(list, image) {
     const { study } = this;
-    const { width, height, absent } = cell(study.content.pictures.about, image);
+    const about = cell(study.content.pictures.about, image);
     const name = study.content.images.ids[image];
     const facts = study.facts("images", image);
     const verdict = study.verdict(list, "images", image);
@@ -89,7 +92,7 @@ export class Stage {
     if (verdict) caption.push(badge(verdict.results[0], verdict.tone), " ");
     if (facts.truth) caption.push(badge(`truth: ${facts.truth}`, facts.ill ? "ill" : ""));
     const boxes = [...study.boxes(list, image), ...(study.trueBoxes.get(image) ?? [])];
-    return { name, caption, width, height, absent, boxes, ...study.pictures(image, this.window.selectedIndex) };
+    return { ...about, name, caption, boxes, ...study.pictures(image, this.window.selectedIndex) };
   }
 
   nextWindow() {

@@ -31,6 +31,9 @@ export class Study {
     this.content = content;
     this.trueBoxes = byImage(content.true_boxes);
     this.predictedBoxes = new Map(Object.entries(content.boxes).map(([name, boxes]) => [name, byImage(boxes)]));
+    const classes = [content.true_boxes, ...Object.values(content.boxes)].flatMap((boxes) => boxes.classes);
+    this.severalClasses = classes.some((name) => name !== classes[0]);
+    this.findings = new Map(content.opinions.map((opinion) => [opinion, new Set(opinion.findings)]));
     /** @type {Span[]} Each patient's images. */
     this.spans = [];
     content.layout.patient.forEach((patient, row) => {
@@ -56,6 +59,13 @@ export class Study {
     return opinion && cell(opinion[level], row);
   }
 
+  /** Whether "next finding" stops there. @param {Worklist} list @param {number} image */
+  isFinding(list, image) {
+    const opinion = this.opinion(list);
+    if (opinion && list.level === "patients") return this.findings.get(opinion)?.has(image);
+    return this.verdict(list, "images", image)?.tone === "finding" || this.facts("images", image).ill;
+  }
+
   /** @param {Level} level @param {number} row */
   facts(level, row) {
     return cell(this.content[level].facts, row);
@@ -77,15 +87,21 @@ export class Study {
     return list.level === "patients" ? this.spans[row] : { first: row, last: row };
   }
 
-  /** Where an entry opens: a patient, at their most suspicious image. @param {Worklist} list @param {number} entry */
+  /** The image at which an entry opens. @param {Worklist} list @param {number} entry */
   opening(list, entry) {
-    const { first, last } = this.imagesOf(list, entry);
-    const probabilities = this.reading(list, "images")?.probabilities ?? [];
-    let best = first;
+    const row = list.rows[entry];
+    if (list.level === "images") return row;
+    return this.opinion(list)?.openings[row] ?? this.spans[row].first;
+  }
+
+  /** How many of a patient's images are flagged, and of how many. @param {Worklist} list @param {number} patient */
+  flagged(list, patient) {
+    const { first, last } = this.spans[patient];
+    let count = 0;
     for (let image = first; image <= last; image++) {
-      if ((probabilities[image] ?? -1) > (probabilities[best] ?? -1)) best = image;
+      if (this.verdict(list, "images", image)?.tone === "finding") count++;
     }
-    return best;
+    return { count, of: last - first + 1 };
   }
 
   /** @param {Worklist} list @param {number} image */

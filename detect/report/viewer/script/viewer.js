@@ -86,13 +86,14 @@ export class Viewer {
 
   /** Within the patient, and then on down or up the list. @param {1 | -1} direction */
   stepFinding(direction) {
-    if (this.entry === NONE) return;
+    const found = this.#nextFinding(direction);
+    if (found) this.open(found.entry, found.image);
+    else this.#say(`There is no ${direction > 0 ? "later" : "earlier"} finding in the list.`);
+  }
+
+  /** @param {1 | -1} direction */
+  #nextFinding(direction) {
     const { study, list } = this;
-    const findings = new Set(study.opinion(list)?.findings);
-    const isFinding = (/** @type {number} */ image) =>
-      list.level === "patients"
-        ? findings.has(image)
-        : study.verdict(list, "images", image)?.tone === "finding" || study.facts("images", image).ill;
     const here = this.entries.indexOf(this.entry);
     for (let place = here; 0 <= place && place < this.entries.length; place += direction) {
       const entry = this.entries[place];
@@ -100,10 +101,10 @@ export class Viewer {
       let image = direction > 0 ? first : last;
       if (place === here) image = (list.level === "patients" ? this.image : image) + direction;
       for (; first <= image && image <= last; image += direction) {
-        if (isFinding(image)) return this.open(entry, image);
+        if (study.isFinding(list, image)) return { entry, image };
       }
     }
-    this.#say(`There is no ${direction > 0 ? "later" : "earlier"} finding in the list.`);
+    return null;
   }
 
   /** Whether there are slices to step through. */

@@ -3,7 +3,7 @@
 import { badge, clamp, counted, find, make } from "viewer/dom.js";
 import { cell } from "viewer/study.js";
 
-/** @import { Worklist } from "./content.d.ts" */
+/** @import { Verdict, Worklist } from "./content.d.ts" */
 /** @import { Study } from "viewer/study.js" */
 
 const MOST_HEIGHT = 8e6; // pixels; browsers lay out no taller element, so a longer list scrolls faster
@@ -12,6 +12,11 @@ const MOST_HEIGHT = 8e6; // pixels; browsers lay out no taller element, so a lon
 export function nounOf(list) {
   if (list.beside) return "pair";
   return list.level === "patients" ? "patient" : "image";
+}
+
+/** Failed or incomplete, be it with a finding. @param {Verdict | null} verdict */
+function isUnfinished(verdict) {
+  return verdict !== null && (verdict.tone === "undecided" || verdict.results.length > 1);
 }
 
 /** @param {number} share */
@@ -98,6 +103,7 @@ export class WorklistView {
     const verdict = study.verdict(list, list.level, row);
     const title = make("div", "", make("span", "name", make("bdi", "", id)), ...this.#probability(row));
     const element = make("div", `entry ${verdict?.tone ?? ""}`, title, make("div", "", ...this.#summary(entry)));
+    element.classList.toggle("undecided", isUnfinished(verdict));
     element.id = `entry-${entry}`;
     element.dataset.entry = String(entry);
     element.role = "option";
@@ -118,7 +124,7 @@ export class WorklistView {
       meter.appendChild(make("b", "")).style.left = percent(reading.threshold_probability);
     }
     // What was not scored could only raise it.
-    const atLeast = study.verdict(list, list.level, row)?.tone === "undecided" ? "≥ " : "";
+    const atLeast = isUnfinished(study.verdict(list, list.level, row)) ? "≥ " : "";
     return [make("span", "probability", atLeast + probability.toFixed(2)), meter];
   }
 
@@ -138,9 +144,10 @@ export class WorklistView {
       return [...truth, make("span", "note", facts.split)];
     }
     const badges = verdict.results.map((result, number) => badge(result, number ? "undecided" : verdict.tone));
-    const { first, last } = study.imagesOf(list, entry);
-    const size = last > first && counted(last - first + 1, "image");
-    const notes = [remark?.text, facts.problem, ...verdict.outcomes, size].filter(Boolean);
-    return [...badges, make("span", "note", notes.join(" · "))];
+    const notes = [remark?.text, facts.problem, ...verdict.outcomes].filter(Boolean);
+    const parts = [...badges, make("span", "note", notes.join(" · "))];
+    if (list.level === "images") return parts;
+    const { count, of } = study.flagged(list, row);
+    return of > 1 ? [...parts, make("span", "flagged", `${count}/${of} flagged`)] : parts;
   }
 }
