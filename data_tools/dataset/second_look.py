@@ -22,8 +22,8 @@ _BATCH = 256  # pairs decoded at once
 _PATIENCE = 0.01  # pairs in a row without a copy, for each signature, after which the rest are given up
 
 # `lookalikes` is the correlation of an outline with those of other people. The higher it is, the less may differ.
-_LOOKALIKES = (0.6, 0.9, 0.98)
-_LARGEST_DIFFERENCE = (0.06, 0.04, 0.022)
+_LOOKALIKES = (0.6, 0.8, 0.98)
+_LARGEST_DIFFERENCE = (0.06, 0.038, 0.022)
 _LEAST_DETAIL = 0.4
 
 # Resizing changes a grainy image everywhere. If nothing else is like it, detail that agrees everywhere is enough.
