@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 import zipfile
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,7 @@ from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.pixels.read import checksum, read_frames, stamp
 
 _SAVE_EVERY = 20_000  # files
+_CHECKED = 32  # images, each time that a cache is opened
 
 
 @dataclass(frozen=True)
@@ -62,22 +64,34 @@ class _Ledger:
     pixels: Path
     slots: np.ndarray
     stamps: np.ndarray  # of each row's file when it was decoded, or -1
+    sums: np.ndarray  # the CRC of each row's pixels
 
     @classmethod
     def open(cls, path: Path, rows: int, image_bytes: int) -> "_Ledger":
         with suppress(OSError, ValueError, KeyError, zipfile.BadZipFile), np.load(path) as stored:
-            ledger = cls(path, path.with_name(str(stored["pixels"])), stored["slots"], stored["stamps"])
-            if ledger.pixels.stat().st_size >= (ledger.slots.max() + 1) * image_bytes:
+            ledger = cls(path, path.with_name(str(stored["pixels"])), stored["slots"], stored["stamps"], stored["sums"])
+            if ledger.pixels.stat().st_size >= (ledger.slots.max() + 1) * image_bytes and ledger._holds(image_bytes):
                 return ledger
         for orphan in path.parent.glob(f"{path.stem}*.pixels"):
             orphan.unlink()
-        return cls(path, path.with_suffix(f".{secrets.token_hex(4)}.pixels"), np.full(rows, -1), np.full(rows, -1))
+        return cls(path, path.with_suffix(f".{secrets.token_hex(4)}.pixels"), *np.full((3, rows), -1))
+
+    def _holds(self, image_bytes: int) -> bool:
+        """By a sample from end to end: a copy that was cut short may have its full length, and zeros."""
+        filled = np.flatnonzero(self.stamps != -1)
+        filled = filled[self.slots[filled].argsort()]
+        with self.pixels.open("rb") as file:
+            for row in filled[np.linspace(0, len(filled) - 1, min(len(filled), _CHECKED), dtype=int)]:
+                file.seek(self.slots[row] * image_bytes)
+                if zlib.crc32(file.read(image_bytes)) != self.sums[row]:
+                    return False
+        return True
 
     def save(self) -> None:
         with self.pixels.open("rb+") as file:
             os.fsync(file.fileno())
         with atomic(self.path) as partial_path, partial_path.open("wb") as file:
-            np.savez(file, pixels=self.pixels.name, slots=self.slots, stamps=self.stamps)
+            np.savez(file, pixels=self.pixels.name, slots=self.slots, stamps=self.stamps, sums=self.sums)
 
 
 class _Job(NamedTuple):
@@ -86,7 +100,7 @@ class _Job(NamedTuple):
     file: str
     checksum: str
     slots: dict[int, int]  # by frame, which is -1 for a single image
-    rows: list[int]
+    rows: dict[int, int]
 
 
 def open_cache(dataset: Dataset, preprocessing: Preprocessing, rows: np.ndarray) -> PixelCache:
@@ -138,9 +152,9 @@ def _jobs(dataset: Dataset, ledger: _Ledger, rows: np.ndarray) -> list[_Job]:
     jobs: dict[str, _Job] = {}
     described = dataset.images[["frame", "checksum"]].assign(file=dataset.files).iloc[rows]
     for row, frame, total, file in described.itertuples():
-        job = jobs.setdefault(file, _Job(file, total, {}, []))
+        job = jobs.setdefault(file, _Job(file, total, {}, {}))
         job.slots[frame] = int(ledger.slots[row])
-        job.rows.append(row)
+        job.rows[frame] = row
     return list(jobs.values())
 
 
@@ -148,8 +162,10 @@ def _fill(
     ledger: _Ledger, dataset: Dataset, preprocessing: Preprocessing, jobs: list[_Job], stamps: np.ndarray
 ) -> None:
     stored = map_on_all_cores(partial(_store, dataset.root, preprocessing, ledger.pixels), jobs)
-    for count, rows in enumerate(track(stored, "Filling the cache", len(jobs)), 1):
+    for count, sums in enumerate(track(stored, "Filling the cache", len(jobs)), 1):
+        rows = list(sums)
         ledger.stamps[rows] = stamps[rows]
+        ledger.sums[rows] = list(sums.values())
         if count % _SAVE_EVERY == 0 or count == len(jobs):
             ledger.save()
 
@@ -163,7 +179,8 @@ def _check_room(folder: Path, needed: int) -> None:
         )
 
 
-def _store(root: Path, preprocessing: Preprocessing, path: Path, job: _Job) -> list[int]:
+def _store(root: Path, preprocessing: Preprocessing, path: Path, job: _Job) -> dict[int, int]:
+    """The CRC of each row that was written."""
     source = root / job.file
     # In datasets of format 1 each channel's file is an image of its own.
     if not source.is_file() or all(checksum(source, alone) != job.checksum for alone in (False, True)):
@@ -171,13 +188,16 @@ def _store(root: Path, preprocessing: Preprocessing, path: Path, job: _Job) -> l
             f"{source} has changed or gone since the dataset was prepared, so its labels and leak checks may "
             "not hold. Restore it, or run `detect prepare` again with --overwrite."
         )
+    sums = {}
     try:
         with path.open("rb+") as file:
             for frame in read_frames(source):
-                if (slot := job.slots.get(-1 if frame.index is None else frame.index)) is not None:
+                index = -1 if frame.index is None else frame.index
+                if index in job.slots:
                     pixels = preprocessing(frame)
-                    file.seek(slot * pixels.nbytes)
+                    file.seek(job.slots[index] * pixels.nbytes)
                     file.write(pixels.data)
+                    sums[job.rows[index]] = zlib.crc32(pixels.data)
     except (Unreadable, NotAnImage) as error:
         raise UserError(f"{source}: {error}.") from error
-    return job.rows
+    return sums

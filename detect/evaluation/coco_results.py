@@ -25,7 +25,10 @@ class _Document:
 
 
 def read_coco_results(path: Path, dataset: Dataset, images: pd.DataFrame) -> pd.DataFrame:
-    """The boxes, under the dataset's image IDs. `images` are those that the file may speak of."""
+    """The boxes, under the dataset's image IDs; `named` where the file itself says what their class is.
+
+    `images` are those that the file may speak of.
+    """
     try:
         document = _open(path, dataset)
         rows = [
@@ -39,7 +42,9 @@ def read_coco_results(path: Path, dataset: Dataset, images: pd.DataFrame) -> pd.
     boxes = pd.DataFrame(rows, columns=BOX_COLUMNS).astype({"image_id": str, "class": str})
     boxes = boxes.astype(dict.fromkeys([*CORNERS, "score"], float))
     written = boxes["image_id"]
-    if document.file_names is None:
+    if document.results and all("file_name" in result for result in document.results):  # as Ultralytics writes them
+        found = _by_name(pd.Series([str(result["file_name"]) for result in document.results]), images)
+    elif document.file_names is None:
         found = _by_id_or_name(written, images, path)
     else:
         found = _by_name(written.map(document.file_names).fillna(written), images)
@@ -48,7 +53,8 @@ def read_coco_results(path: Path, dataset: Dataset, images: pd.DataFrame) -> pd.
             f"{path}: the dataset has no image {some(written[found < 0].unique())} for this file to score. "
             "An image_id is the image's path or name, or its id in the COCO file that the dataset was made from."
         )
-    return boxes.assign(image_id=images["image_id"].to_numpy()[found])
+    named = [document.file_names is not None or "category_name" in result for result in document.results]
+    return boxes.assign(image_id=images["image_id"].to_numpy()[found], named=np.array(named, bool))
 
 
 def _open(path: Path, dataset: Dataset) -> _Document:

@@ -1,19 +1,29 @@
 """Another tool's predictions: a folder of tables, or COCO results."""
 
+import filecmp
+from itertools import compress
 from pathlib import Path
 from unicodedata import normalize
 
+import numpy as np
 import pandas as pd
+from scipy.optimize import linear_sum_assignment
 
 from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError, some
 from data_tools.labels.splits import SPLIT_WORDS
+from data_tools.pixels.geometry import overlaps
 from data_tools.tables import CORNERS, numbers, read_table, require, simplify
 from data_tools.task import ANY, Task, column
 from detect.evaluation.coco_results import BOX_COLUMNS, read_coco_results
 from detect.evaluation.tables import Predictions
 
 _SCORED_SPLITS = ("val", "test")
+_EMPTY_JSON = 8  # bytes: `[]`, with a line's end
+_MOST_RELATIVE = 2  # a centre and a size, each up to 1, read as a corner and a size
+_ON_A_FINDING = 0.5  # IoU
+_NEARLY_ALL = 0.8  # of the boxes on findings, which another numbering must make right
+_FEWEST_PAIRS = 3
 
 
 def read_predictions(path: Path, dataset: Dataset, task: Task) -> dict[str, Predictions]:
@@ -30,8 +40,13 @@ def read_predictions(path: Path, dataset: Dataset, task: Task) -> dict[str, Pred
         if list(found["val"].images) != list(found["test"].images):
             raise UserError(f"{path}: val/images.csv and test/images.csv must have the same score columns.")
         return found
-    if len(boxes["test"]) and not boxes["val"]["image_id"].isin(images["val"]["image_id"]).any():
+    scored = {split: boxes[split][boxes[split]["image_id"].isin(images[split]["image_id"])] for split in images}
+    if len(boxes["test"]) and scored["val"].empty:
         raise UserError(f"{path} has no box on a validation image. Thresholds are set there: predict on val and test.")
+    if len(boxes["val"]) and scored["test"].empty:
+        raise UserError(f"{path} has no box on a test image, which is what is scored. Predict on val and test.")
+    if not scored["val"]["named"].all():
+        _refuse_misnumbered(scored["val"], dataset, path)
     return {split: _from_boxes(boxes[split], images[split]["image_id"], task) for split in images}
 
 
@@ -42,16 +57,50 @@ def _results_by_split(folder: Path) -> dict[str, Path]:
         return {}
     if missing := [split for split in _SCORED_SPLITS if split not in files]:
         raise UserError(f"{folder} has no {missing[0]}.json. Thresholds are set on val, and test is scored.")
+    if files["val"].stat().st_size > _EMPTY_JSON and filecmp.cmp(files["val"], files["test"], shallow=False):
+        raise UserError(f"{files['test']} is a copy of {files['val']}. Predict on each split.")
     return {split: files[split] for split in _SCORED_SPLITS}
 
 
 def _read_results(path: Path, dataset: Dataset, images: pd.DataFrame) -> pd.DataFrame:
-    return _with_known_classes(read_coco_results(path, dataset, images), path, dataset)
+    boxes = read_coco_results(path, dataset, images)
+    if len(boxes) and boxes[CORNERS].to_numpy().max() <= _MOST_RELATIVE:
+        raise UserError(f"{path}: no coordinate is much above 1. Give boxes in pixels, not as shares of the image.")
+    return _with_known_classes(boxes, path, dataset).assign(named=boxes["named"])
+
+
+def _refuse_misnumbered(boxes: pd.DataFrame, dataset: Dataset, path: Path) -> None:
+    """Class numbers in another order show as boxes in the right places, whose classes another numbering makes right."""
+    pairs = _classes_on_findings(boxes, dataset.boxes)
+    if len({true for true, _ in pairs}) < 2:
+        return
+    counts = pd.crosstab([true for true, _ in pairs], [called for _, called in pairs])
+    rows, columns = linear_sum_assignment(counts.to_numpy(), maximize=True)
+    renumbered = counts.to_numpy()[rows, columns].sum()
+    gain = renumbered - sum(true == called for true, called in pairs)
+    if len(rows) > 1 and renumbered >= _NEARLY_ALL * len(pairs) and gain >= max(_FEWEST_PAIRS, len(pairs) / 4):
+        swaps = zip(counts.index[rows], counts.columns[columns], strict=True)
+        raise UserError(
+            f"{path}: its category_id seems to count the classes in another order: on validation it has "
+            f"{some([f'{called} for {true}' for true, called in swaps])}. Give each result a category_name."
+        )
+
+
+def _classes_on_findings(boxes: pd.DataFrame, truth: pd.DataFrame) -> list[tuple[str, str]]:
+    """The class of each true box that is found, and that of the best box on it."""
+    found = boxes.groupby("image_id").indices
+    pairs = []
+    for image_id, true in truth[truth["image_id"].isin(list(found))].groupby("image_id"):
+        here = boxes.iloc[found[image_id]]
+        on_truth = overlaps(true[CORNERS].to_numpy(float), here[CORNERS].to_numpy(float)) >= _ON_A_FINDING
+        best = np.where(on_truth, here["score"].to_numpy(), -np.inf).argmax(1)
+        pairs += compress(zip(true["class"], here["class"].to_numpy()[best], strict=True), on_truth.any(1))
+    return pairs
 
 
 def _from_boxes(boxes: pd.DataFrame, ids: pd.Series, task: Task) -> Predictions:
     """COCO results list only boxes, so there an image without one does score 0."""
-    boxes = boxes[boxes["image_id"].isin(ids)]
+    boxes = boxes[boxes["image_id"].isin(ids)][BOX_COLUMNS]
     images = pd.DataFrame({"image_id": ids.to_numpy()})
     for target in task.targets:
         chosen = boxes if target == ANY else boxes[boxes["class"] == target]

@@ -94,6 +94,8 @@ def _load(name: str, channels: int, weights: str) -> tuple[nn.Module, tuple[int,
         reason = " ".join(str(error).split())[:200]
         if weights == "none":
             raise UserError(f"--backbone {name} cannot be used: {reason}") from error
+        if weights != "pretrained":
+            raise UserError(f"weights={weights} is damaged, or not for --backbone {name} ({reason}).") from error
         raise UserError(f"The weights of {name} could not be loaded ({reason}). {NO_WEIGHTS_ADVICE}") from error
 
 

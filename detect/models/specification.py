@@ -60,6 +60,7 @@ ROLES: Mapping[str, Role] = {role.name: role for role in (DETECTOR, CLASSIFIER)}
 class Specification(Generic[Built]):
     name: str  # the setting `architecture` picks a detector by it, and `backbone` a classifier
     role: Role
+    title: str = field(default="", kw_only=True)  # of a detector, in a report's methods
 
     # How it is built.
     build: Callable[[Blueprint], Built]

@@ -182,6 +182,7 @@ def _build(blueprint: Blueprint) -> TorchvisionRCNN:
 
 TORCHVISION = Specification(
     name="torchvision",
+    title="torchvision's Faster R-CNN",
     role=DETECTOR,
     build=_build,
     named_weights={"coco": "resnet50"},

@@ -23,6 +23,8 @@ class Description(Settings):
     plan: Plan
     models: list[ModelName]
     pretrained: bool
+    detector_title: str
+    detector_saw_unboxed: bool
     mean: list[float]
     std: list[float]
     soften_logits: bool = True  # see detect/models/scores.py
@@ -66,7 +68,10 @@ class Description(Settings):
 
 def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
     has_weights = values["plan"]["backbone"] not in _NEVER_PRETRAINED_IN_FORMAT_1
+    is_compact = values["config"]["architecture"] == "compact"
     return values | {
+        "detector_title": "a compact Faster R-CNN" if is_compact else "torchvision's Faster R-CNN",
+        "detector_saw_unboxed": is_compact,
         "pretrained": has_weights and values["config"]["weights"] != "none",
         "soften_logits": False,  # its thresholds were picked on plain scores
     }

@@ -40,7 +40,8 @@ def describe(dataset: Dataset, out: Path, config: Config, weights: str, machine:
     task = taught_task(dataset.task, dataset.images.iloc[rows])
     if dropped := [name for name in dataset.task.findings if name not in task.findings]:
         say(f"No training image shows {some(dropped, 20)}, so the run will not predict that.")
-    plan = make_plan(dataset, config, machine, detector_named(config.architecture), classifier)
+    detector = detector_named(config.architecture)
+    plan = make_plan(dataset, config, machine, detector, classifier)
     shown = [name for name in plan.reasons if "detector" in models or name not in DETECTOR_SETTINGS]
     choices = [(name, getattr(plan, name), plan.reasons[name]) for name in shown]
     show_table(f"Plan for {machine.name}", ["setting", "value", "why"], choices)
@@ -58,6 +59,8 @@ def describe(dataset: Dataset, out: Path, config: Config, weights: str, machine:
         plan=plan,
         models=models,
         pretrained=pretrained,
+        detector_title=detector.title or detector.name,
+        detector_saw_unboxed=detector.learns_from_unboxed,
         mean=mean,
         std=std,
         way_to_dataset=places.way(out, dataset.path),

@@ -8,7 +8,13 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import LambdaCallback, ProgressBar
+from pytorch_lightning.callbacks import (
+    GradientAccumulationScheduler,
+    LambdaCallback,
+    ProgressBar,
+    StochasticWeightAveraging,
+    WeightAveraging,
+)
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import SIGTERMException
@@ -18,6 +24,7 @@ from data_tools.console import progress_bar
 from data_tools.errors import UserError
 from detect.models.factory import build
 from detect.models.network import Network
+from detect.models.specification import DETECTOR
 from detect.run.places import located_weights
 from detect.training.callbacks.budget import Budget
 from detect.training.callbacks.metrics import LOG_EVERY, Losses, Validation
@@ -33,6 +40,7 @@ from detect.training.sampling import Batches, make_pools
 
 _MOST_WORKERS = 14  # enough to feed a GPU
 _CORES_A_WORKER = 8  # without a GPU: on a few cores, a loader process would only take time from the network
+_NEED_EPOCHS = (StochasticWeightAveraging, WeightAveraging, GradientAccumulationScheduler)
 _HOOKS_IN_A_STEP = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
 
 
@@ -45,7 +53,14 @@ class Observers:
     _first_states: list[dict[str, Any]] = field(init=False)
 
     def __post_init__(self) -> None:
+        if unfit := [type(callback).__name__ for callback in self.callbacks if isinstance(callback, _NEED_EPOCHS)]:
+            raise UserError(f"{unfit[0]} needs Lightning's own epochs and optimiser steps, which detect does not use.")
         self._first_states = [deepcopy(vars(callback)) if callback.state_dict() else {} for callback in self.callbacks]
+
+    def watching(self, job: Job) -> list[Callback]:
+        """Without those that monitor a metric of boxes, where the network finds none."""
+        absent = () if job.kind.role.finds_boxes else DETECTOR.monitored
+        return [callback for callback in self.callbacks if getattr(callback, "monitor", None) not in absent]
 
     def reset(self) -> None:
         """Callbacks that declare a state start afresh, or the detector's best score would stop the classifier."""
@@ -72,7 +87,7 @@ def fit(job: Job, weights: str, observers: Observers) -> None:
     with progress_bar() as bar:
         task = bar.add_task(f"Training the {job.member}", total=1)
         display = LambdaCallback(on_train_batch_end=lambda *_: bar.update(task, completed=budget.spent))
-        callbacks = _callbacks(job, network, budget, [display, *observers.callbacks])
+        callbacks = _callbacks(job, network, budget, [display, *observers.watching(job)])
         try:
             _trainer(job, callbacks, observers.loggers).fit(module, _loader(job, progress))
         except (SIGTERMException, SystemExit) as error:  # left alone, SIGTERM would exit with status 0

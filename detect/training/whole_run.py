@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from data_tools.dataset.folder import Dataset
+from data_tools.dataset.format_1 import folds_of_format_1
 from data_tools.dataset.seen import SEEN_FILES, write_seen
 from data_tools.errors import UserError
 from data_tools.results import own_files
@@ -70,6 +71,10 @@ def _folds(run: Run, dataset: Dataset) -> np.ndarray | None:
     config = run.description.config
     if config.folds and FOLDS_FILE in own_files(run.path, RUN):
         return run.fold_of_rows()
+    if config.folds and run.description.format == 1:
+        fold_of_rows = folds_of_format_1(dataset, config.folds, config.split_seed)
+        run.save_folds(fold_of_rows)
+        return fold_of_rows
     fold_of_rows = assign_folds(dataset, config)
     if fold_of_rows is not None:
         members = [member for model in run.description.models for member in run.description.members(model)]

@@ -11,11 +11,12 @@ import pandas as pd
 import pytest
 import torch
 from helpers import TINY
-from pytorch_lightning.callbacks import EarlyStopping, LambdaCallback, LearningRateMonitor
+from pytorch_lightning.callbacks import EarlyStopping, LambdaCallback, LearningRateMonitor, WeightAveraging
 from pytorch_lightning.loggers import CSVLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import detect
+from data_tools.errors import UserError
 from detect.training.fit import Observers
 
 TERMS = [f"train_loss_{name}" for name in ("objectness", "proposal_box", "class", "box", "image")]
@@ -76,3 +77,8 @@ def test_training_and_loading_leave_the_process_as_it_was(study, tmp_path):
         detect.train(study / "data", tmp_path, epochs=1, set=TINY, callbacks=LambdaCallback(on_fit_start=interrupt))
     detect.load(detect.train(study / "data", tmp_path, resume=True).path)
     assert state_of_process() == before
+
+
+def test_a_callback_that_would_have_no_effect_is_refused():
+    with pytest.raises(UserError, match="WeightAveraging"):
+        Observers(callbacks=[WeightAveraging()])

@@ -89,4 +89,6 @@ class FasterRCNN(Network):
         }
 
 
-COMPACT = Specification(name="compact", role=DETECTOR, build=FasterRCNN, head_learning_rate=1e-3, light=True)
+COMPACT = Specification(
+    name="compact", title="a compact Faster R-CNN", role=DETECTOR, build=FasterRCNN, head_learning_rate=1e-3, light=True
+)

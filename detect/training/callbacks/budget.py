@@ -100,4 +100,6 @@ class Budget(Callback):
         affordable = since >= progress.check_seconds / _CHECK_COST and self.spent < _LAST_CHECK_SOON
         usual = epoch_ends and (since >= self.limit / _MOST_CHECKS or not progress.history)
         overdue = since >= min(self.limit / _FEWEST_CHECKS, _LONGEST_UNSAVED)
-        return affordable and (usual or overdue)
+        # The first check may have been slow by chance, and only a second one can tell.
+        second_look = len(progress.history) == 1 and since >= progress.check_seconds and self.spent < _LAST_CHECK_SOON
+        return affordable and (usual or overdue) or second_look and overdue

@@ -55,3 +55,10 @@ def test_a_read_only_dataset_is_cached_elsewhere(dataset, tmp_path, monkeypatch)
     monkeypatch.setattr(os, "access", lambda path, _: not path.is_relative_to(dataset.path))  # root may write anywhere
     monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path / name)
     assert opened(dataset, [0])[0].path.parent == tmp_path / "detect/pixels"
+
+
+def test_a_cache_of_the_right_length_that_holds_zeros_is_filled_anew(dataset):
+    pixels, _ = opened(dataset, [0, 1, 2])
+    expected = pixels.read([2])
+    pixels.path.write_bytes(pixels.path.read_bytes()[:1024].ljust(3 * 1024, b"\0"))
+    np.testing.assert_array_equal(opened(dataset, [2])[0].read([2]), expected)
