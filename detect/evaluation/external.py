@@ -1,7 +1,6 @@
 """Another tool's predictions: a folder of tables, or COCO results."""
 
 import filecmp
-from itertools import compress
 from pathlib import Path
 from unicodedata import normalize
 
@@ -89,12 +88,13 @@ def _refuse_misnumbered(boxes: pd.DataFrame, dataset: Dataset, path: Path) -> No
 def _classes_on_findings(boxes: pd.DataFrame, truth: pd.DataFrame) -> list[tuple[str, str]]:
     """The class of each true box that is found, and that of the best box on it."""
     found = boxes.groupby("image_id").indices
-    pairs = []
+    pairs: list[tuple[str, str]] = []
     for image_id, true in truth[truth["image_id"].isin(list(found))].groupby("image_id"):
         here = boxes.iloc[found[image_id]]
         on_truth = overlaps(true[CORNERS].to_numpy(float), here[CORNERS].to_numpy(float)) >= _ON_A_FINDING
         best = np.where(on_truth, here["score"].to_numpy(), -np.inf).argmax(1)
-        pairs += compress(zip(true["class"], here["class"].to_numpy()[best], strict=True), on_truth.any(1))
+        is_found = on_truth.any(1)
+        pairs += zip(true["class"][is_found], here["class"].iloc[best[is_found]], strict=True)
     return pairs
 
 

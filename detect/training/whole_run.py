@@ -72,9 +72,8 @@ def _folds(run: Run, dataset: Dataset) -> np.ndarray | None:
     if config.folds and FOLDS_FILE in own_files(run.path, RUN):
         return run.fold_of_rows()
     if config.folds and run.description.format == 1:
-        fold_of_rows = folds_of_format_1(dataset, config.folds, config.split_seed)
-        run.save_folds(fold_of_rows)
-        return fold_of_rows
+        run.save_folds(folds_of_format_1(dataset, config.folds, config.split_seed))
+        return run.fold_of_rows()
     fold_of_rows = assign_folds(dataset, config)
     if fold_of_rows is not None:
         members = [member for model in run.description.models for member in run.description.members(model)]
