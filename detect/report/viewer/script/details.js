@@ -37,7 +37,7 @@ function againstImages(study, list, patient) {
   const { count, of } = study.flagged(list, patient);
   if (!verdict) return [];
   const differs = count > 0 !== (verdict.tone === "finding");
-  if (of === 1 && !differs) return [];
+  if (of <= 1 && !differs) return [];
   const flagged = `${count} of ${counted(of, "image")} flagged.`;
   return [make("p", "", count || differs ? `${flagged} ${OWN_THRESHOLD}` : flagged)];
 }
@@ -120,7 +120,9 @@ export function legend(study, list) {
     }
   }
   if (images.readings.some(({ likeliest }) => likeliest.names.length)) {
-    items.push(keyed("", "Under each model: its probabilities of the likeliest classes."));
+    items.push(
+      keyed("", "Under each model: its probabilities of the likeliest classes. The class it says may be another."),
+    );
   }
   if (model)
     items.push(

@@ -10,7 +10,6 @@ import { cell } from "viewer/study.js";
 /** @typedef {"boxes" | "truth" | "labels" | "heat"} Layer */
 
 const ZOOM_STEP = 1.5;
-const PRELOADED = [1, -1, 2, -2]; // slices from the one shown
 const NOTHING = { name: "", caption: [], width: 1, height: 1, aspect: 1, turned: "", pixels: "", heat: "", boxes: [] };
 
 export class Stage {
@@ -64,9 +63,12 @@ export class Stage {
       pane.figure.hidden = number >= images.length;
       if (number < images.length) pane.show(this.#scene(list, images[number]), fit);
     });
-    const { first, last } = this.study.spanOf(images[0]);
-    for (const image of PRELOADED.map((step) => images[0] + step)) {
-      const address = first <= image && image <= last && this.study.pictures(image, this.window.selectedIndex).pixels;
+  }
+
+  /** @param {number[]} images Those that may be shown next. */
+  preload(images) {
+    for (const image of images) {
+      const address = this.study.pictures(image, this.window.selectedIndex).pixels;
       if (address) new Image().src = address;
     }
   }

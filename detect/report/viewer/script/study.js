@@ -94,14 +94,17 @@ export class Study {
     return this.opinion(list)?.openings[row] ?? this.spans[row].first;
   }
 
-  /** How many of a patient's images are flagged, and of how many. @param {Worklist} list @param {number} patient */
+  /** How many of a patient's scored images are flagged. @param {Worklist} list @param {number} patient */
   flagged(list, patient) {
     const { first, last } = this.spans[patient];
     let count = 0;
+    let of = 0;
     for (let image = first; image <= last; image++) {
-      if (this.verdict(list, "images", image)?.tone === "finding") count++;
+      const tone = this.verdict(list, "images", image)?.tone;
+      if (tone === "finding") count++;
+      if (tone !== "undecided") of++;
     }
-    return { count, of: last - first + 1 };
+    return { count, of };
   }
 
   /** @param {Worklist} list @param {number} image */

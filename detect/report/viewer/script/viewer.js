@@ -13,12 +13,15 @@ import { nounOf, WorklistView } from "viewer/worklist.js";
 /** @import { Study } from "viewer/study.js" */
 
 const NONE = -1;
+const NEIGHBOURS = [1, -1, 2, -2]; // slices from the one shown
+const REST_MS = 80; // after a jump, other pictures are fetched only once its own has had time to appear
 
 export class Viewer {
   entry = NONE;
   image = NONE;
   /** @type {number[]} The entries that pass the filters. */
   entries = [];
+  #resting = 0;
 
   /** @param {Study} study */
   constructor(study) {
@@ -68,6 +71,7 @@ export class Viewer {
     const within = clamp(image, first, last);
     if (within === this.image) return;
     this.#show(this.entry, within);
+    this.stage.preload(this.#neighbours());
     this.#record(false);
   }
 
@@ -150,6 +154,7 @@ export class Viewer {
     this.entry = entry;
     this.image = image;
     this.#say("");
+    clearTimeout(this.#resting);
     find("#slice-steps", HTMLElement).hidden = !this.inSeries();
     const about = find("#about", HTMLElement);
     if (entry === NONE) {
@@ -162,6 +167,19 @@ export class Viewer {
     this.strip.show(list, image);
     this.stage.show(list, images, !sameSeries);
     about.replaceChildren(...images.flatMap((shown) => aboutImage(study, list, shown)));
+    this.#resting = setTimeout(() => this.stage.preload([...this.#neighbours(), ...this.#jumps()]), REST_MS);
+  }
+
+  #neighbours() {
+    const { first, last } = this.study.spanOf(this.image);
+    return NEIGHBOURS.map((step) => this.image + step).filter((image) => first <= image && image <= last);
+  }
+
+  /** The images of the next entry and of the next finding. */
+  #jumps() {
+    const entry = this.entries[this.entries.indexOf(this.entry) + 1];
+    const images = [entry === undefined ? undefined : this.filters.opening(entry), this.#nextFinding(1)?.image];
+    return images.filter((image) => image !== undefined);
   }
 
   /** @param {boolean} remember */
