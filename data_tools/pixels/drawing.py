@@ -114,7 +114,7 @@ def draw_overlay(
     caption: str = "",
 ) -> Image.Image:
     """`picture` is 8-bit grey or RGB. The result is RGB, and has its size."""
-    image = Image.fromarray(picture if picture.ndim == 3 else cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB))
+    image = Image.fromarray(picture).convert("RGB")
     if heat is not None:
         image.paste(HEAT, mask=Image.fromarray(heat_opacity(*heat)))
     pen = _Pen(image, [*boxes, *true_boxes])
