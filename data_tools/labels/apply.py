@@ -74,7 +74,7 @@ def apply_labels(
     announce(rows, sources, inputs, settings)
     check_stated_sizes(rows, images)
 
-    rows, task = settle_classes(pd.concat([rows, lost], ignore_index=True), settings, notes)
+    rows, task = settle_classes(pd.concat([rows, lost], ignore_index=True), images, settings, notes)
     lost = rows[rows["image"] < 0]
     rows = rows[rows["image"] >= 0]
     drawn = clean_boxes(rows, images, settings, notes)

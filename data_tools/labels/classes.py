@@ -19,7 +19,9 @@ _DOUBTS = {"-1", "?", "unknown", "uncertain", "unlabelled", "unlabeled", "unsure
 _DUMMY = 1  # the far corner of the box that tables give a row with no finding
 
 
-def settle_classes(rows: pd.DataFrame, settings: DataSettings, notes: Notes) -> tuple[pd.DataFrame, Task]:
+def settle_classes(
+    rows: pd.DataFrame, images: pd.DataFrame, settings: DataSettings, notes: Notes
+) -> tuple[pd.DataFrame, Task]:
     """Label rows with one class each and with their final states, and the task that they set.
 
     Rows without an image get their state, but add no class to the task.
@@ -36,7 +38,9 @@ def settle_classes(rows: pd.DataFrame, settings: DataSettings, notes: Notes) -> 
     elsewhere = [name for name in rows["class"][~here].unique() if name not in names and healthy_among([name])]
     well = rows["class"].isin([*healthy, *elsewhere])
     drawn = rows["state"].isin(DRAWN)
-    notes.add("boxes dropped", rows["where"][well & drawn & here], "their class means that there is no finding")
+    dropped = rows[well & drawn & here]
+    image_ids = images["image_id"].array.take(dropped["image"].to_numpy(int))
+    notes.add("boxes dropped", dropped["where"], "their class means that there is no finding", image_ids)
     rows.loc[well, "state"] = State.NEGATIVE.value
     rows.loc[well & drawn & ~_is_dummy(rows), "state"] = State.EMPTY.value  # a healthy cell may lie beside an ill one
 

@@ -108,13 +108,6 @@ class Preprocessing(PixelSettings):
             mapped = mapped * ~frame.padding[..., None]
         return mapped
 
-    def shown(self, frame: Frame) -> np.ndarray:
-        """The frame as a person should see it: 8-bit RGB at its own size, in the first window."""
-        mapped = self.mapped(frame)
-        if self.intensity == "window" or mapped.shape[2] != 3:
-            return cv2.cvtColor(quantize(mapped[..., 0], np.uint8), cv2.COLOR_GRAY2RGB)
-        return quantize(mapped, np.uint8)
-
     def _with_channels(self, values: np.ndarray) -> np.ndarray:
         have = values.shape[2]
         want = self.source_channels

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from data_tools.pixels.drawing import Box, draw_overlay
+from data_tools.pixels.drawing import Box, draw_overlay, windows_of
 from data_tools.pixels.geometry import Placement
 from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.task import Task, column
@@ -65,11 +65,13 @@ class Result:
         return self.item.placement
 
     def overlay(self, true_boxes: Sequence[Box] = ()) -> Image.Image:
-        frame = self.item.frame
+        return self.drawn_on(windows_of(self.preprocessing, self.item.frame)[0], true_boxes)
+
+    def drawn_on(self, picture: np.ndarray, true_boxes: Sequence[Box]) -> Image.Image:
         heat = None if self.heat is None else (self.heat, self.placement)
         score = self.columns.get(f"classifier_score:{self.reading}", self.columns.get("classifier_score"))
         caption = self.reading if score is None else f"{self.reading} {score:.2f}"
-        return draw_overlay(self.preprocessing.shown(frame), self.boxes, true_boxes, heat, caption if heat else "")
+        return draw_overlay(picture, self.boxes, true_boxes, heat, caption if heat else "")
 
     def _repr_png_(self) -> bytes:
         buffer = io.BytesIO()

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from data_tools.parallel import cores
-from data_tools.pixels.drawing import HEAT, Box, View, draw_overlay, heat_opacity, shrink, windows_of
+from data_tools.pixels.drawing import HEAT, Box, View, heat_opacity, shrink, windows_of
 from data_tools.pixels.encoding import jpeg_bytes, png_bytes
 from data_tools.pixels.geometry import Placement
 from detect.inference.result import Result
@@ -74,10 +74,8 @@ class Pictures:
 
 
 def _overlay(result: Result, picture: np.ndarray, true_boxes: Sequence[Box]) -> np.ndarray:
-    if result.heat is not None:
-        return np.asarray(result.overlay(true_boxes))
-    if result.boxes or true_boxes:
-        return np.asarray(draw_overlay(picture, result.boxes, true_boxes))
+    if result.heat is not None or result.boxes or true_boxes:
+        return np.asarray(result.drawn_on(picture, true_boxes))
     return picture  # a grey one stays grey, which takes a third of the time and space
 
 

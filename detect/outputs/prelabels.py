@@ -14,7 +14,7 @@ from scipy.special import entr
 from data_tools.catalogue.entry import Entry, grouped
 from data_tools.files import write_json, write_text
 from data_tools.labels.matching import PRELABEL_PICTURES
-from data_tools.pixels.drawing import Box, boxes_of
+from data_tools.pixels.drawing import Box, boxes_of, windows_of
 from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.pixels.read import read_frames
 from data_tools.tables import write_table
@@ -62,7 +62,7 @@ def write_pictures(folder: Path, root: Path, images: Sequence[Entry], preprocess
             if entry := wanted.get(frame.index):
                 path = folder / PRELABEL_PICTURES / _picture_name(entry.image_id)
                 path.parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(preprocessing.shown(frame)).save(path, compress_level=1)
+                Image.fromarray(windows_of(preprocessing, frame)[0]).save(path, compress_level=1)
 
 
 def _picture_name(image_id: str) -> str:
