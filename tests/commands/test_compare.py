@@ -100,7 +100,8 @@ def test_test_labels_change_no_threshold_calibration_or_fusion(study, tmp_path):
     assert runs[0].description.operating == runs[1].description.operating
 
 
-def test_a_dataset_changed_since_training_is_refused(tmp_path):
+def test_a_dataset_changed_since_training_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))  # or another test's equal dataset would be found
     folder = blobs(tmp_path, patients=12)
     detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
     detect.train(folder / "data", folder / "run", epochs=1, only="classifier", set=TINY)

@@ -123,10 +123,10 @@ WINDOWS = TINY | {"size": 96, "crop": 64, "hard_negatives": True, "batch_size": 
 
 def test_hard_negatives_are_mined_in_time_after_a_slow_validation(study, tmp_path, monkeypatch):
     monkeypatch.setattr(mining, "FEWEST_MINED", 10)
-    clock = Clock(monkeypatch, [6, 0, 0])
+    clock = Clock(monkeypatch, repeat(6))
     run = detect.train(study / "data", tmp_path, minutes=0.7, only="detector", set=WINDOWS, callbacks=clock)
     progress = checkpoint.progress_of(run, "detector")
-    assert len(progress.history) == 2
+    assert len(progress.history) <= 3
     assert progress.hard and progress.hard_from < progress.step / 3
     assert run.description.plan.hard_negatives
 

@@ -1,5 +1,6 @@
 """A volume that is the mask of a DICOM series, as 3D Slicer and ITK-SNAP save them."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -40,20 +41,42 @@ def rows_on_series(path: Path, context: Context) -> list[Row]:
 
 
 def _series_of(path: Path, affine: np.ndarray, candidates: list[Series]) -> Series | None:
-    """The one whose folders or PatientID are most like the mask's path; of equals, the one on its grid."""
-    words = set(words_in(" ".join(path.absolute().parts[-_NAMING_PARTS:])))
+    """The one whose folders or PatientID stand whole in the mask's path; of equals, the one on its grid.
 
-    def likeness(series: Series) -> int:
-        first = series.slices[0]
-        return len(words & set(words_in(f"{folder_of(first.file)} {first.header.patient}")))
+    Single words come last, since the 1 of a folder `batch1` says little about `case1`.
+    """
+    parts = [_spaced(part) for part in path.absolute().parts[-_NAMING_PARTS:]]
+    words = set(" ".join(parts).split())
 
-    most = max(map(likeness, candidates))
-    best = [series for series in candidates if likeness(series) == most]
-    if len(best) > 1:
-        best = [series for series in best if _shares_grid(series, affine)]
-    if len(best) > 1:
+    def whole_names(series: Series) -> int:
+        return sum(len(name.split()) for name in _names(series) if any(name in part for part in parts))
+
+    def shared_words(series: Series) -> int:
+        return len(words.intersection(" ".join(_names(series)).split()))
+
+    named = _highest(candidates, whole_names)
+    on_grid = [series for series in named if _shares_grid(series, affine)]
+    best = _highest(on_grid or named, shared_words)
+    if len(best) == 1:
+        return best[0]
+    if on_grid:
         raise UserError(f"{path} could be the mask of {some(best, 3)}. Name it after its series' folder.")
-    return best[0] if best else None
+    return None
+
+
+def _names(series: Series) -> set[str]:
+    first = series.slices[0]
+    return {_spaced(name) for name in [*folder_of(first.file).split("/"), first.header.patient]}
+
+
+def _spaced(name: str) -> str:
+    """With a space around each word, so that `in` matches whole words."""
+    return f" {' '.join(words_in(name))} "
+
+
+def _highest(candidates: list[Series], score: Callable[[Series], int]) -> list[Series]:
+    most = max(map(score, candidates))
+    return [series for series in candidates if score(series) == most]
 
 
 def _shares_grid(series: Series, affine: np.ndarray) -> bool:

@@ -150,15 +150,17 @@ def test_a_slicer_segmentation_with_layers_on_a_series_and_on_a_volume(tmp_path)
     for number, name in enumerate(["cyst", "stone"]):
         for key, value in {"Name": name, "Layer": number, "LabelValue": number + 1}.items():
             cropped.SetMetaData(f"Segment{number}_{key}", str(value))
-    SimpleITK.WriteImage(cropped, tmp_path / "case2.seg.nrrd")
+    (tmp_path / "batch1").mkdir()  # whose 1 does not mean case1
+    mask = tmp_path / "batch1/case2.seg.nrrd"
+    SimpleITK.WriteImage(cropped, mask)
     expected = [["cyst", 4, 6, 14, 18], ["stone", 7, 6, 17, 18]]
-    built = tabulated(tmp_path / "in", tmp_path / "case2.seg.nrrd")
+    built = tabulated(tmp_path / "in", mask)
     assert box_rows(built) == [["case2/1.dcm", *box] for box in expected]
 
     (tmp_path / "volumes").mkdir()
     affine = nib.affines.from_matvec(np.diag([-0.5, -0.5, 3]), (20, -7, 100))
     nib.save(nib.Nifti1Image(np.dstack([noise(z).T for z in range(3)]), affine), tmp_path / "volumes/case2.nii")
-    (tmp_path / "case2.seg.nrrd").rename(tmp_path / "volumes/case2.seg.nrrd")
+    mask.rename(tmp_path / "volumes/case2.seg.nrrd")
     assert box_rows(tabulated(tmp_path / "volumes")) == [["case2.nii#1", *box] for box in expected]
 
 
