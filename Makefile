@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/detect demo --out demo --overwrite
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed-dev node_modules/installed
 	$(BIN)/ruff check .

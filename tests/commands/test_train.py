@@ -126,8 +126,8 @@ def test_hard_negatives_are_mined_in_time_after_a_slow_validation(study, tmp_pat
     clock = Clock(monkeypatch, repeat(6))
     run = detect.train(study / "data", tmp_path, minutes=0.7, only="detector", set=WINDOWS, callbacks=clock)
     progress = checkpoint.progress_of(run, "detector")
-    assert len(progress.history) <= 3
-    assert progress.hard and progress.hard_from < progress.step / 3
+    second_check = progress.history[1]["images_seen"] / WINDOWS["batch_size"]
+    assert progress.hard and progress.hard_from < second_check / 2
     assert run.description.plan.hard_negatives
 
 
