@@ -16,6 +16,7 @@ from typing import TypeVar
 import cv2
 
 from data_tools.errors import UserError
+from data_tools.memory import reuse_memory
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -61,7 +62,7 @@ def map_on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     # DICOM parsing holds the GIL, so it needs processes. Only forked ones start at once and need
     # no `__main__` guard in the user's script, and forking is safe on Linux alone.
     pool: Executor = (
-        ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _follow_parent)
+        ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker)
         if sys.platform == "linux"
         else ThreadPoolExecutor(workers)
     )
@@ -77,6 +78,12 @@ def _map_chunk(work: Callable[[T], R], chunk: Sequence[T]) -> list[R]:
     return [work(item) for item in chunk]
 
 
+def _start_worker() -> None:
+    reuse_memory()
+    warnings.filterwarnings("ignore", module="pydicom")  # real files break the standard in harmless ways
+    _follow_parent()
+
+
 def _follow_parent() -> None:
     """Leave Ctrl-C to the parent, and do not outlive it: a worker would keep its folder locked."""
 
@@ -85,7 +92,6 @@ def _follow_parent() -> None:
             parent.join()
             os._exit(1)
 
-    warnings.filterwarnings("ignore", module="pydicom")  # real files break the standard in harmless ways
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=wait, daemon=True).start()

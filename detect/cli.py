@@ -13,8 +13,8 @@ from typer import Argument, Option
 
 import detect
 from data_tools.errors import UserError
+from data_tools.memory import reuse_memory
 from detect.extras import NO_CALLS_HOME
-from detect.machine import reuse_memory
 
 app = typer.Typer(
     help="Train a detector of findings on medical images, and compare it with a direct classifier. "
