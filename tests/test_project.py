@@ -34,7 +34,10 @@ def state():
     hidden = [entry for entry in warnings.filters if "pydicom" in str(entry)]
     threads = cv2.getNumThreads(), torch.get_num_threads()
     return ours, hidden, threads, PIL.Image.MAX_IMAGE_PIXELS, torch.get_rng_state().tolist()
-sys.addaudithook(lambda event, arguments: event == "ctypes.dlsym" and arguments[1] == "mallopt" and os._exit(9))
+def forbid_mallopt(event, arguments, caller=os.getpid()):  # detect's forked workers inherit this, and may call it
+    if event == "ctypes.dlsym" and arguments[1] == "mallopt" and os.getpid() == caller:
+        os._exit(9)
+sys.addaudithook(forbid_mallopt)
 cv2.setNumThreads(3)
 before = state()
 import detect
