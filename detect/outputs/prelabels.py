@@ -8,13 +8,13 @@ from xml.sax.saxutils import quoteattr
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 from scipy.special import entr
 
 from data_tools.catalogue.entry import Entry, grouped
 from data_tools.files import write_json, write_text
 from data_tools.labels.matching import PRELABEL_PICTURES
 from data_tools.pixels.drawing import Box, boxes_of, windows_of
+from data_tools.pixels.encoding import png_bytes
 from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.pixels.read import read_frames
 from data_tools.tables import write_table
@@ -62,7 +62,7 @@ def write_pictures(folder: Path, root: Path, images: Sequence[Entry], preprocess
             if entry := wanted.get(frame.index):
                 path = folder / PRELABEL_PICTURES / _picture_name(entry.image_id)
                 path.parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(windows_of(preprocessing, frame)[0]).save(path, compress_level=1)
+                path.write_bytes(png_bytes(windows_of(preprocessing, frame)[0]))
 
 
 def _picture_name(image_id: str) -> str:
