@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -81,8 +82,9 @@ def preprocessing_for(frame, canvas=None, **settings):
     return Preprocessing.choose(make_config(None, None, settings), described, canvas or frame.size)
 
 
-def tabulated(images, *labels, splits=None, out=Path("no-such-folder"), **settings):
-    """What `prepare` builds, without writing it."""
+def tabulated(images, *labels, splits=None, out=None, **settings):
+    """What `prepare` builds, without writing it. A slow scan leaves its cache in `out`."""
+    out = out or Path(tempfile.mkdtemp()) / "data"
     config = make_config(None, settings.pop("config", None), {"group": "image"} | settings)
     return build(Inputs.find(images, labels, splits, out, config), out, config)
 
