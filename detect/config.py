@@ -72,6 +72,8 @@ class Config(DataSettings, PixelSettings):
     perspective: float = Field(0, ge=0, le=0.5)
     contrast: Share = 0.2
 
+    endpoint: str | None = None
+    level: Literal["image", "patient"] | None = None
     threshold: str = "youden"
     loose_iou: float = Field(0.25, gt=0, le=1)
     resamples: int = Field(2000, ge=1, le=100_000)
