@@ -23,6 +23,8 @@ from data_tools.notes import Notes
 from data_tools.settings import DataSettings
 from data_tools.tables import write_table
 
+PATIENTS_LEFT_OUT = "patients left out"
+
 
 @dataclass(frozen=True)
 class Built:
@@ -83,6 +85,10 @@ def tabulate(
     if images.empty:
         raise UserError("No image is left: fixed_negatives keeps negatives only beside images with a finding.")
 
+    if settings.group != "image":
+        gone = found["group"][~found["group"].isin(images["group"])].unique()
+        notes.add(PATIENTS_LEFT_OUT, gone, "all of their images were left out")
+
     extras = labelled.extras.rename(columns=lambda name: f"table_{name}" if name in IMAGE_COLUMNS else name)
     dataset = Dataset(
         path=out,
@@ -97,7 +103,7 @@ def tabulate(
         left_out=split_of.drop(patients["group"]).to_dict(),
     )
     return Built(
-        dataset=dataset,
+        dataset=dataset.with_header_columns(),
         duplicates=duplicates,
         notes=notes.table(),
         signatures=signatures,

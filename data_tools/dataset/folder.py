@@ -14,6 +14,7 @@ from data_tools.catalogue.series import neighbours
 from data_tools.console import track
 from data_tools.dataset.decoding import Wanted, by_file, decode
 from data_tools.dataset.signatures import Signatures
+from data_tools.dataset.traits import header_columns
 from data_tools.errors import UserError, some
 from data_tools.files import pointer, write_json
 from data_tools.labels.splits import SPLITS
@@ -73,6 +74,8 @@ class Dataset:
     ignored: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=IGNORED_COLUMNS))
     # The splits of patients who have no image here, which they keep should the dataset be extended.
     left_out: dict[str, str] = field(default_factory=dict)
+    # The columns of `images` that came from DICOM headers. None where the headers were not read for them.
+    header_columns: list[str] | None = None
 
     @classmethod
     def load(cls, path: str | Path) -> "Dataset":
@@ -88,6 +91,7 @@ class Dataset:
             patients=_read(path / PATIENTS, ["group", "split", "status", "label", "cluster"], []),
             category_ids=description["category_ids"],
             left_out=description.get("left_out", {}),
+            header_columns=description.get("header_columns"),
         )
         if description["format"] > 1:
             dataset = replace(dataset, ignored=_read(path / IGNORED, IGNORED_COLUMNS, [*CORNERS, "crowd"]))
@@ -109,9 +113,16 @@ class Dataset:
             "settings": self.settings,
             "category_ids": self.category_ids,
             "left_out": self.left_out,
+            "header_columns": self.header_columns,
             "inputs": inputs,
         }
         write_json(folder / DESCRIPTION, description)
+
+    def with_header_columns(self) -> "Dataset":
+        if self.header_columns is not None:
+            return self
+        found = header_columns(self.root, self.files, self.images)
+        return replace(self, images=self.images.join(found), header_columns=list(found))
 
     def checks(self) -> dict[str, bool]:
         images = self.images
