@@ -12,11 +12,12 @@ from data_tools.catalogue.catalogue import Catalogue
 from data_tools.catalogue.entry import Fate
 from data_tools.files import write_text
 from data_tools.tables import CORNERS, write_table
+from detect.evaluation.linking import link_boxes
 from detect.evaluation.tables import Predictions
 from detect.inference.predictor import Predictor, failures
 from detect.inference.result import FAILED, Result
 from detect.inference.stream import Failure
-from detect.outputs.linking import finding_table, link_boxes
+from detect.outputs.linking import finding_table
 from detect.outputs.patients import decision_columns, patient_table
 
 TABLE_FILES = ("images.csv", "boxes.csv", "patients.csv", "findings.csv", "coco.json")

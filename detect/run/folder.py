@@ -24,6 +24,7 @@ CONFIG_FILE = "config.yaml"
 EVIDENCE_FILE = "validation.safetensors"
 _HISTORY_FILE = "history.csv"
 FOLDS_FILE = "folds.txt"
+CARD_FILE = "model-card.md"
 _MODEL_FILES = [
     f"{model}{fold}.{suffix}"
     for model in ("detector", "classifier")
@@ -32,7 +33,7 @@ _MODEL_FILES = [
 ]
 RUN = Kind(
     command="train",
-    patterns=(RUN_FILE, CONFIG_FILE, EVIDENCE_FILE, _HISTORY_FILE, FOLDS_FILE, *SEEN_FILES, *_MODEL_FILES),
+    patterns=(RUN_FILE, CONFIG_FILE, EVIDENCE_FILE, _HISTORY_FILE, FOLDS_FILE, CARD_FILE, *SEEN_FILES, *_MODEL_FILES),
     marker=RUN_FILE,
     mark='"whole_batch_size"',
 )

@@ -1,6 +1,7 @@
 import pandas as pd
 
-from detect.outputs.linking import finding_table, link_boxes
+from detect.evaluation.linking import link_boxes
+from detect.outputs.linking import finding_table
 
 
 def test_boxes_are_linked_across_neighbouring_slices_only():
