@@ -13,6 +13,7 @@ from detect.evaluation.operating import OperatingPoints
 from detect.report.viewer.content import Coded, Likeliest, Reading
 
 UNBOXED = "ill but unboxed"
+UNFAMILIAR = "unfamiliar"
 _ELSEWHERE = "box elsewhere"  # a hit by luck: no box touches a true one
 _MOST_CLASSES = 6  # whose probabilities are shown for a row; there may be a thousand
 
@@ -45,7 +46,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Verdict:
-    results: list[str]  # the result; after it `incomplete`, for a patient who is so despite a finding
+    results: list[str]  # the result; after it `incomplete`, for a patient who is so despite a finding, and `unfamiliar`
     tone: Tone
     classes: list[str]
     outcomes: list[str]
@@ -155,7 +156,7 @@ def _likeliest(table: pd.DataFrame, model: str, task: Task) -> Likeliest:
 def verdicts_of(calls: pd.DataFrame, truth: pd.DataFrame, task: Task) -> Coded:
     """`truth` has `status` and `label` for the rows of `calls`; for images, also their `patient_status`.
 
-    `calls` may mark rows as `incomplete`, or as having their boxes `elsewhere`.
+    `calls` may mark rows as `incomplete`, as `unfamiliar`, or as having their boxes `elsewhere`.
     """
     status = truth["status"]
     unboxed = is_unboxed(status)
@@ -163,6 +164,7 @@ def verdicts_of(calls: pd.DataFrame, truth: pd.DataFrame, task: Task) -> Coded:
         unboxed |= ~is_known(status) & is_unboxed(truth["patient_status"])
     cells = calls[["result", "tone", "classes"]].assign(
         incomplete=calls.get("incomplete", False),
+        unfamiliar=calls.get("unfamiliar", False),
         elsewhere=calls.get("elsewhere", False),
         label=truth["label"],
         ill=has_finding(status),
@@ -179,6 +181,7 @@ def _verdict(
     tone: str,
     classes: str,
     incomplete: bool,
+    unfamiliar: bool,
     elsewhere: bool,
     label: str,
     ill: bool,
@@ -197,6 +200,8 @@ def _verdict(
     if unboxed:
         outcomes.append(UNBOXED)
     results = [result, "incomplete"] if incomplete and tone == Tone.FINDING else [result]
+    if unfamiliar:
+        results.append(UNFAMILIAR)
     return Verdict(results, Tone(tone), _classes(classes), outcomes)
 
 

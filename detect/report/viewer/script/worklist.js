@@ -16,7 +16,7 @@ export function nounOf(list) {
 
 /** Failed or incomplete, be it with a finding. @param {Verdict | null} verdict */
 function isUnfinished(verdict) {
-  return verdict !== null && (verdict.tone === "undecided" || verdict.results.length > 1);
+  return verdict !== null && (verdict.tone === "undecided" || verdict.results.includes("incomplete", 1));
 }
 
 /** @param {number} share */
