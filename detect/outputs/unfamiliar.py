@@ -4,6 +4,7 @@ import pandas as pd
 
 _MOST_IMAGES = 0.5  # of a patient's. A few odd slices, as at the end of a scan, do not make the scan unfamiliar
 _MEANING = "They are unlike the images that the model was trained on, so its results for them may mean nothing."
+_CHANCE = "Of images like those, about 1% or fewer are flagged by chance."
 
 
 def is_unfamiliar(table: pd.DataFrame) -> pd.Series:
@@ -23,7 +24,6 @@ def unfamiliar_warning(images: pd.DataFrame, patients: pd.DataFrame) -> str:
     count = is_unfamiliar(images).sum()
     if not count:
         return ""
-    return (
-        f"Unfamiliar: {count:,} of {images['unfamiliar'].count():,} images, and {is_unfamiliar(patients).sum():,} of {len(patients):,} "
-        f"patients. {_MEANING} Of familiar images, under 1% are flagged by chance."
-    )
+    of_images = f"{count:,} of {images['unfamiliar'].count():,} images"
+    of_patients = f"{is_unfamiliar(patients).sum():,} of {patients['unfamiliar'].count():,} patients"
+    return f"Unfamiliar: {of_images}, and {of_patients}. {_MEANING} {_CHANCE}"

@@ -33,7 +33,6 @@ _LEAST_SPREAD = 0.01  # in any direction, so that a few images still give a cova
 _MOST_IMAGES = 4000  # that are fitted; more change nothing
 _FOLDS = 10
 _FAMILIAR = 0.995  # the share of held-out images within the limit
-_MARGIN = 0.75  # few patients show little of the variety to come: the limit grows by this over their number's root
 
 
 def _filters() -> tuple[np.ndarray, np.ndarray]:
@@ -109,7 +108,8 @@ class Familiar:
         held_out = [
             cls._around(appearances[folds != fold]).distances(appearances[folds == fold]) for fold in np.unique(folds)
         ]
-        limit = np.quantile(np.concatenate(held_out), _FAMILIAR) * (1 + _MARGIN / np.sqrt(len(names)))
+        margin = 1 + 1 / np.sqrt(len(names))  # few patients show little of the variety to come
+        limit = margin * np.quantile(np.concatenate(held_out), _FAMILIAR)
         whole = cls._around(appearances)
         return cls(whole.mean, whole.whitening / np.float32(max(limit, 1)))
 

@@ -26,7 +26,7 @@ def looks(draw, count, random):
     return np.array([appearance(draw(random), WHOLE) for _ in range(count)])
 
 
-@pytest.mark.parametrize(("patients", "slices"), [(8, 1), (30, 1), (200, 1), (12, 30)])
+@pytest.mark.parametrize(("patients", "slices"), [(8, 1), (30, 1), (200, 1), (30, 20)])
 def test_new_patients_are_familiar_and_another_kind_of_image_is_not(patients, slices):
     """Alike slices of one patient must not narrow the limit."""
     random = np.random.default_rng(patients)
@@ -75,5 +75,5 @@ def test_a_patient_is_unfamiliar_if_most_of_their_images_are():
     images = pd.DataFrame({"group": list("aaabbb"), "unfamiliar": [1, 0, 0, 1, 1, 0]})
     patients = with_unfamiliar(pd.DataFrame({"group": ["a", "b", "failed"]}), images)
     assert patients["unfamiliar"].tolist() == [0, 1, pd.NA]
-    assert "3 of 6 images, and 1 of 3 patients" in unfamiliar_warning(images, patients)
+    assert "3 of 6 images, and 1 of 2 patients" in unfamiliar_warning(images, patients)
     assert unfamiliar_warning(images[["group"]], patients[["group"]]) == ""
