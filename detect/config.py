@@ -54,6 +54,8 @@ class Config(DataSettings, PixelSettings):
     learning_rate: float | None = Field(None, gt=0)
     weight_decay: float = Field(0.05, ge=0)
     hard_negatives: bool | None = None
+    guess_labels: bool | None = None
+    most_images: int | None = Field(None, ge=1)
     rebalance: bool = True
     negatives_per_positive: float = Field(1, gt=0, le=1000)
     crop: int | None = Field(None, ge=0, le=4096)
@@ -63,6 +65,7 @@ class Config(DataSettings, PixelSettings):
     precision: Precision | None = None
     workers: int | None = Field(None, ge=0, le=256)
     cuda_graph: bool = True
+    cpu_graph: Literal["int8", "float", "none"] = "int8"
     logger: LoggerName = "none"
 
     rotate: float = Field(15, ge=0, le=180)
@@ -103,6 +106,8 @@ class Plan(Settings):
     hard_negatives: bool
     flip_average: bool
     exclusive_boxes: bool = False  # as in runs of format 1
+    guess_labels: bool = False
+    most_images: int | None = None
     batch_size: int
     whole_batch_size: int  # for the classifier, which sees whole images where the detector sees windows
     learning_rate: float

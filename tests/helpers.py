@@ -25,6 +25,7 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data s
 
 # A network small enough to train in a second, from random weights.
 TINY = {"backbone": "test_resnet", "weights": "none", "size": 64, "width": 16, "precision": "fp32", "device": "cpu"}
+TINY |= {"cpu_graph": "none"}  # building graphs takes longer than training such a run
 
 
 def noise(seed, size=(40, 30)):

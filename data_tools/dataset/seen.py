@@ -1,6 +1,8 @@
 """What a run keeps of the images that it saw, so that none of them, and no copy of one, is later scored as new."""
 
 import hashlib
+from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -19,20 +21,53 @@ _SIGNATURES = "seen.npz"  # runs of format 1 have none
 SEEN_FILES = (_DIGESTS, _SIGNATURES)
 # Only a long UID is unique in the world, and too hard to guess from its digest. A patient ID is neither.
 _UID = r"(?<![\d.])([012]\.\d[\d.]{27,}\d)"
+_ONLY_VALIDATED = "v"  # before a pixel hash
 
 
-def write_seen(folder: Path, dataset: Dataset, rows: np.ndarray) -> None:
+@dataclass(frozen=True)
+class Inherited:
+    """What a run that is fine-tuned has seen already."""
+
+    folder: Path
+    only_validated: set[str]
+
+
+def write_seen(folder: Path, dataset: Dataset, rows: np.ndarray, inherited: Inherited | None = None) -> None:
     images = dataset.images.iloc[rows]
     digests = set(images["pixel_hash"].unique())
+    trained = set(images["pixel_hash"][images["split"] == "train"].unique())
+    validated = digests - trained
+    if inherited:
+        earlier = {each for each in _digests(inherited.folder) if not each.startswith(_ONLY_VALIDATED)}
+        validated = (validated - earlier | inherited.only_validated) - trained
+        digests |= earlier
+    digests |= {_ONLY_VALIDATED + each for each in validated - {""}}
     for examinations in _examinations(images):
         digests |= set(without_placeholders(examinations, images["group"]).unique())
     write_text(folder / _DIGESTS, "\n".join(sorted(digests - {""})))
+    parts = []
+    if inherited and (inherited.folder / _SIGNATURES).is_file():
+        parts.append(Signatures.load(inherited.folder / _SIGNATURES))
     try:
-        signatures = dataset.signatures(rows)
+        parts.append(dataset.signatures(rows))
     except UserError as error:  # at the end of training, this must not cost the run
         say(f"Only exact copies of the training images will be recognised in external data. {error}")
-    else:
-        signatures.save(folder / _SIGNATURES)
+    if parts:
+        reduce(_joined, parts).save(folder / _SIGNATURES)
+
+
+def only_validated(folder: Path) -> set[str]:
+    """The pixel hashes of the images that the run and its ancestors validated on, and never trained on."""
+    return {each.removeprefix(_ONLY_VALIDATED) for each in _digests(folder) if each.startswith(_ONLY_VALIDATED)}
+
+
+def _digests(folder: Path) -> list[str]:
+    return read_text(folder / _DIGESTS).split()
+
+
+def _joined(first: Signatures, second: Signatures) -> Signatures:
+    new = second.only(second.hashes[~second.hashes.isin(first.hashes)])
+    return Signatures(pd.concat([first.hashes, new.hashes], ignore_index=True), np.append(first.values, new.values))
 
 
 def seen_images(folder: Path, dataset: Dataset) -> pd.Series:
@@ -41,7 +76,7 @@ def seen_images(folder: Path, dataset: Dataset) -> pd.Series:
     Copies of those count, and other images of their DICOM series and studies. Nearly blank images do not.
     """
     images = dataset.images
-    digests = read_text(folder / _DIGESTS).split()
+    digests = _digests(folder)
     signatures = dataset.signatures(np.arange(len(images)))
     hashes = images["pixel_hash"]
     seen = hashes.isin(digests) & hashes.isin(signatures.telling())

@@ -22,8 +22,9 @@ from detect.run import Run, places
 from detect.run.description import PATH_SETTINGS
 from detect.training.begin import describe
 from detect.training.cluster import join_cluster
-from detect.training.fit import Observers
+from detect.training.fit import Observers, Start
 from detect.training.loggers import named_loggers, require_logger
+from detect.training.parent import Parent
 from detect.training.place import check_place, make_place, put_in_place, run_to_resume
 from detect.training.process import borrowed_process
 from detect.training.whole_run import train_run
@@ -44,6 +45,7 @@ def train(
     seed: int | None = None,
     folds: int | None = None,
     resume: bool = False,
+    from_run: str | Path | None = None,
     config: str | Path | None = None,
     set: Overrides = (),
     overwrite: bool = False,
@@ -52,13 +54,20 @@ def train(
 ) -> Run:
     """Train the detector and the direct classifier, then fit their operating points on validation.
 
+    `from_run` is an earlier run to fine-tune.
     `logger` and `callbacks` are any of Lightning's, and see each network in turn.
     """
     data = Dataset.load(dataset)
     out = Path(out)
     earlier = run_to_resume(out) if resume else None
+    if earlier:
+        parent = None if earlier.finished else Parent.of(earlier.description, from_run)
+        carried = earlier.description.config.given()
+    else:
+        parent = Parent.load(from_run) if from_run else None
+        carried = parent.settings(data.settings) if parent else data.settings
     asked = make_config(
-        earlier.description.config.given() if earlier else data.settings,
+        carried,
         config,
         set,
         only=only,
@@ -72,6 +81,7 @@ def train(
     )
     settings = _as_prepared(asked, data).model_copy(update={"weights": places.stored_weights(asked.weights)})
     require_logger(settings.logger)
+    start = Start(asked.weights, parent)
 
     with ExitStack() as stack:
         stack.enter_context(borrowed_process("pytorch_lightning", "lightning_fabric", "timm"))
@@ -86,7 +96,7 @@ def train(
         if earlier:
             run = _resumed(earlier, data, out, settings)
         else:
-            run = cluster.first(partial(_begin, data, out, settings, asked.weights, machine))
+            run = cluster.first(partial(_begin, data, out, settings, start, machine))
         cluster.first(partial(places.remember, data.fingerprint, data.path))
         if not run.finished:
             loggers = stack.enter_context(named_loggers(settings.logger if cluster.rank == 0 else "none", out))
@@ -94,7 +104,7 @@ def train(
             for each in observers.loggers:
                 each.log_hyperparams(run.description.resolved_settings())
             with explain_out_of_memory(_OUT_OF_MEMORY_ADVICE):
-                run = train_run(run, data, weights=asked.weights, machine=machine, cluster=cluster, observers=observers)
+                run = train_run(run, data, start=start, machine=machine, cluster=cluster, observers=observers)
         run = cluster.first(partial(put_in_place, run, out))
         say(f"{out} is trained. Next: detect compare {out} --out results")
     return run
@@ -116,8 +126,8 @@ def _as_prepared(config: Config, dataset: Dataset) -> Config:
     return config.model_copy(update=late)
 
 
-def _begin(dataset: Dataset, out: Path, config: Config, weights: str, machine: Machine) -> Run:
-    description = describe(dataset, out, config, weights, machine)
+def _begin(dataset: Dataset, out: Path, config: Config, start: Start, machine: Machine) -> Run:
+    description = describe(dataset, out, config, start, machine)
     run = Run(make_place(out), description)
     run.save()
     if run.path != out:

@@ -10,7 +10,7 @@ from data_tools.task import Task
 from detect.models import scores
 from detect.models.backbone import Backbone
 from detect.models.layers import Normalize, full_precision, image_loss, pool
-from detect.models.network import Network, Targets
+from detect.models.network import ClassRows, Network, Targets, rows_of
 from detect.models.outputs import Classification
 from detect.models.specification import CLASSIFIER, Blueprint, Specification
 
@@ -73,15 +73,16 @@ class Classifier(Network):
         with full_precision(images):
             logits = self.head(features)
             heat = self.head.heat(features, scores.likeliest(logits, self.is_finding).float())
-            return Classification(self._scores(logits), heat)
+            return Classification(scores.sigmoid(self.log_odds(logits), self.soften_logits), heat)
 
-    def _scores(self, logits: Tensor) -> Tensor:
+    def log_odds(self, logits: Tensor) -> Tensor:
+        """Of each of the task's targets."""
         if not self.task.softmax:
-            return scores.sigmoid(logits, self.soften_logits)
-        of_classes = scores.softmax(logits, self.soften_logits)
+            return logits
+        of_classes = scores.class_log_odds(logits)
         if not self.task.has_any:
             return of_classes
-        return torch.cat([scores.softmax_sum(logits, self.is_finding, self.soften_logits), of_classes], 1)
+        return torch.cat([scores.log_odds(logits, self.is_finding), of_classes], 1)
 
     def losses(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
         features = self._features(images)
@@ -94,6 +95,10 @@ class Classifier(Network):
         allowed = torch.where(truth < 0, self.is_finding, truth > 0)
         log_likelihood = functional.log_softmax(logits, 1).masked_fill(~allowed, _RULED_OUT).logsumexp(1)
         return {"image": -log_likelihood.mean()}
+
+    def class_rows(self) -> ClassRows:
+        healthy = self.task.negative if self.task.softmax else None
+        return rows_of("head.output", [None if name == healthy else name for name in output_names(self.task)])
 
 
 def _build(blueprint: Blueprint) -> Classifier:

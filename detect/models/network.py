@@ -1,11 +1,16 @@
 """What every network takes and does."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from detect.models.outputs import Classification, Detections
+
+# For each tensor whose shape depends on the classes: what its rows, or equal groups of them, stand for.
+# None is for what is no finding, such as a box's deltas or the background.
+ClassRows = dict[str, Sequence[str | None]]
 
 
 class Targets(NamedTuple):
@@ -33,3 +38,11 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def losses(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
         """Weighted terms by name. Training minimises their sum, and logs each."""
+
+    @abstractmethod
+    def class_rows(self) -> ClassRows:
+        """By which fine-tuning finds each class's weights."""
+
+
+def rows_of(layer: str, names: Sequence[str | None]) -> ClassRows:
+    return {f"{layer}.weight": names, f"{layer}.bias": names}

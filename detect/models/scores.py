@@ -1,39 +1,27 @@
 """From logits to scores in [0, 1] that keep their order. A tie that the logits do not have would move AUROC.
 
-Scores are float64. Even so a sigmoid rounds to 1 from a logit of 37, and to 0 below -745, so logits past these
-limits are softened first: they go on growing, but only as their logarithm does.
+Scores are float64, and log-odds become scores in logistic.py alone.
 """
 
 import torch
 from torch import Tensor
 
-_HIGHEST = 16.2  # softening moves no score by as much as 1e-7
-_LOWEST = -300  # the product of two such scores is still above 0
-_GROWTH = 0.1  # slow enough that neighbouring float32 logits stay apart into the thousands
+from detect.models.logistic import logistic
+
 _NEVER = -1e30  # a logit that adds nothing to a sum of exponentials
 
 
 def sigmoid(logits: Tensor, soften: bool) -> Tensor:
-    logits = logits.double()
-    if soften:
-        kept = logits.clamp(_LOWEST, _HIGHEST)
-        excess = logits - kept
-        logits = kept + excess.sign() * _GROWTH * (excess.abs() / _GROWTH).log1p()
-    return 1 / (1 + (-logits).exp())  # written out, because onnxruntime's sigmoid rounds small scores to 0
+    return logistic(logits.double(), soften, torch)
 
 
-def softmax(logits: Tensor, soften: bool) -> Tensor:
-    """`[N, K]`, by way of each class's log-odds against the rest."""
+def class_log_odds(logits: Tensor) -> Tensor:
+    """`[N, K]`: of each class against the rest. Their sigmoid is the softmax."""
     logits = logits.double()
     is_top = logits.argmax(1, keepdim=True) == torch.arange(logits.shape[1], device=logits.device)
     log_share = logits - logits.logsumexp(1, keepdim=True)
-    log_odds = log_share - (-log_share.exp()).log1p()  # exact but for the top class, whose share may round to 1
-    return sigmoid(torch.where(is_top, _log_odds(logits, is_top), log_odds), soften)
-
-
-def softmax_sum(logits: Tensor, chosen: Tensor, soften: bool) -> Tensor:
-    """`[N, 1]`: the softmax of `[N, K]` logits, summed over the classes that a mask `[K]` chooses."""
-    return sigmoid(_log_odds(logits.double(), chosen), soften)
+    by_share = log_share - (-log_share.exp()).log1p()  # exact but for the top class, whose share may round to 1
+    return torch.where(is_top, log_odds(logits, is_top), by_share)
 
 
 def likeliest(logits: Tensor, among: Tensor) -> Tensor:
@@ -42,7 +30,9 @@ def likeliest(logits: Tensor, among: Tensor) -> Tensor:
     return logits == logits.amax(1, keepdim=True)
 
 
-def _log_odds(logits: Tensor, chosen: Tensor) -> Tensor:
+def log_odds(logits: Tensor, chosen: Tensor) -> Tensor:
+    """`[N, 1]`: of the classes that a mask chooses, together. Their sigmoid is the sum of those classes' softmax."""
+    logits = logits.double()
     in_favour = logits.masked_fill(~chosen, _NEVER).logsumexp(1, keepdim=True)
     against = logits.masked_fill(chosen, _NEVER).logsumexp(1, keepdim=True)
     return in_favour - against

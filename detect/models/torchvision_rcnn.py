@@ -18,7 +18,7 @@ from detect.models.backbone import Backbone
 from detect.models.faster_rcnn.boxes import lies_in
 from detect.models.faster_rcnn.selection import NMS_IOU
 from detect.models.layers import Normalize, full_precision
-from detect.models.network import Network, Targets
+from detect.models.network import ClassRows, Network, Targets, rows_of
 from detect.models.outputs import Detections
 from detect.models.pretrained import NO_WEIGHTS_ADVICE, read_weights
 from detect.models.specification import DETECTOR, Blueprint, Specification
@@ -65,18 +65,21 @@ class _Channels(nn.Module):
 
 class TorchvisionRCNN(Network):
     def __init__(
-        self, normalize: Normalize, backbone: Backbone, classes: int, exclusive_boxes: bool, soften_logits: bool
+        self, normalize: Normalize, backbone: Backbone, classes: list[str], exclusive_boxes: bool, soften_logits: bool
     ) -> None:
         super().__init__()
         self.normalize = normalize
         self.backbone = backbone
+        self.classes = classes
         self.exclusive_boxes = exclusive_boxes
         self.soften_logits = soften_logits
         channels = backbone.channels if len(backbone.channels) > 1 else backbone.channels * len(_STRIDES)
         self.fpn = FeaturePyramidNetwork(channels, _FPN_CHANNELS, LastLevelMaxPool())
         # Only its two heads are used, which leaves out the hidden resize to 800 px. Low scores are
         # kept, or most negatives would tie at 0.
-        whole = detection.FasterRCNN(_Channels(), classes + 1, box_score_thresh=0, box_detections_per_img=_DETECTIONS)
+        whole = detection.FasterRCNN(
+            _Channels(), len(classes) + 1, box_score_thresh=0, box_detections_per_img=_DETECTIONS
+        )
         self.rpn = _ProposalNetwork(whole.rpn)
         self.roi_heads = whole.roi_heads
 
@@ -96,10 +99,16 @@ class TorchvisionRCNN(Network):
         with full_precision(images):
             proposals, _ = self.rpn(batch, maps)
             logits, deltas = heads.box_predictor(heads.box_head(heads.box_roi_pool(maps, proposals, batch.image_sizes)))
-            logits = scores.softmax(logits, self.soften_logits).log()  # or its own softmax would tie
+            logits = scores.sigmoid(
+                scores.class_log_odds(logits), self.soften_logits
+            ).log()  # or its own softmax would tie
             found = heads.postprocess_detections(logits, deltas.double(), proposals, batch.image_sizes)
             padded = [self._padded(*of_image) for of_image in zip(*found, strict=True)]
         return Detections(*(torch.stack(parts) for parts in zip(*padded, strict=True)))
+
+    def class_rows(self) -> ClassRows:
+        names = [None, *self.classes]
+        return rows_of("roi_heads.box_predictor.cls_score", names) | rows_of("roi_heads.box_predictor.bbox_pred", names)
 
     def _padded(self, boxes: Tensor, values: Tensor, labels: Tensor) -> Detections[Tensor]:
         """One image's detections, filled up to their fixed number."""
@@ -171,7 +180,7 @@ def _build(blueprint: Blueprint) -> TorchvisionRCNN:
     network = TorchvisionRCNN(
         Normalize.of(blueprint),
         backbone,
-        classes=len(blueprint.task.findings),
+        classes=blueprint.task.findings,
         exclusive_boxes=blueprint.exclusive_boxes,
         soften_logits=blueprint.soften_logits,
     )

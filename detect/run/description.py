@@ -7,12 +7,22 @@ from data_tools.settings import Settings
 from data_tools.task import Task
 from detect.config import Config, ModelName, Plan
 from detect.evaluation.operating import OperatingPoints
+from detect.run.graph import Graph
 
 FORMAT = 2
 PATH_SETTINGS = ("label_files", "subfolder")  # they act in `prepare`, and are left out of a run
 STORED_WEIGHTS = "sha256:"  # in a run, a file of pretrained weights is this and the start of its hash
 _NAMED_WEIGHTS = ("pretrained", "none", "coco")
 _NEVER_PRETRAINED_IN_FORMAT_1 = ("small-cnn", "batchnorm-cnn", "lenet")
+
+
+class Ancestor(Settings):
+    """A run that was fine-tuned on the way to this one."""
+
+    weights: str  # their hash
+    fingerprint: str  # of its dataset
+    findings: list[str]
+    saw: dict[str, int]
 
 
 class Description(Settings):
@@ -32,7 +42,9 @@ class Description(Settings):
     patient_name_forms: list[str] | None = None  # by which `predict` tells whether the --group pattern fits
     fingerprint: str  # of the dataset
     saw: dict[str, int]  # training images by status
+    lineage: list[Ancestor] = []  # the parent first
     versions: dict[str, str]
+    graphs: dict[str, Graph] = {}  # by model. Without them a CPU predicts in torch
     operating: OperatingPoints | None = None  # stored last: a run without it is unfinished
 
     @classmethod

@@ -64,7 +64,7 @@ def stored_weights(weights: str) -> str:
     """The setting `weights` as a run stores it: a file becomes its hash, and is remembered."""
     if not Path(weights).is_file():
         return weights
-    key = _file_key(Path(weights))
+    key = key_of(Path(weights))
     remember(key, Path(weights))
     return key
 
@@ -74,14 +74,17 @@ def located_weights(weights: str) -> str:
     if not weights.startswith(STORED_WEIGHTS):
         return weights
     for place in recall(weights):
-        if place.is_file() and _file_key(place) == weights:
+        if place.is_file() and key_of(place) == weights:
             return str(place)
     raise UserError(f"The file of pretrained weights ({weights}) was not found. Give it with --set weights=FILE.")
 
 
-def _file_key(path: Path) -> str:
-    with path.open("rb") as file:
-        return STORED_WEIGHTS + hashlib.file_digest(file, "sha256").hexdigest()[:_WEIGHTS_DIGITS]
+def key_of(*paths: Path) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return STORED_WEIGHTS + digest.hexdigest()[:_WEIGHTS_DIGITS]
 
 
 def _short_hash(name: str) -> str:

@@ -19,7 +19,8 @@ from detect.models.factory import build
 from detect.models.pretrained import IMAGENET_STATISTICS, input_statistics
 from detect.models.registry import classifier_named, detector_named
 from detect.run import Description, places
-from detect.training.parts import assign_folds, taught_task
+from detect.training.fit import Start
+from detect.training.parts import assign_folds, make_parts, taught_task
 from detect.training.plan import DETECTOR_SETTINGS, make_plan
 
 _STATISTICS_IMAGES = 2000  # enough for a mean and a deviation
@@ -31,8 +32,12 @@ _PACKAGES = (
 )  # fmt: skip
 
 
-def describe(dataset: Dataset, out: Path, config: Config, weights: str, machine: Machine) -> Description:
-    """Check all that can be checked, and print the plan. `weights` is the setting as the user gave it."""
+def describe(dataset: Dataset, out: Path, config: Config, start: Start, machine: Machine) -> Description:
+    """Check all that can be checked, and print the plan."""
+    parent = start.parent
+    if parent:
+        parent.refuse_changes(config)
+        parent.refuse_misfit(dataset)
     classifier = classifier_named(config.backbone)
     models = _models(dataset, config, classifier.takes_backbone)
     assign_folds(dataset, config)
@@ -42,13 +47,22 @@ def describe(dataset: Dataset, out: Path, config: Config, weights: str, machine:
         say(f"No training image shows {some(dropped, 20)}, so the run will not predict that.")
     detector = detector_named(config.architecture)
     plan = make_plan(dataset, config, machine, detector, classifier)
+    if parent:
+        inherited = [name for name in plan.reasons if parent.decided(name, getattr(plan, name))]
+        plan = plan.model_copy(update={"reasons": plan.reasons | dict.fromkeys(inherited, "as in the earlier run")})
     shown = [name for name in plan.reasons if "detector" in models or name not in DETECTOR_SETTINGS]
     choices = [(name, getattr(plan, name), plan.reasons[name]) for name in shown]
     show_table(f"Plan for {machine.name}", ["setting", "value", "why"], choices)
 
     pretrained = classifier.takes_backbone and config.weights != "none"
-    preprocessing = Preprocessing.choose(config, dataset.images, plan.size)
-    if config.normalize == "dataset":
+    if parent:
+        pretrained = parent.run.description.pretrained
+        preprocessing = parent.preprocessing(config, dataset, plan.size)
+    else:
+        preprocessing = Preprocessing.choose(config, dataset.images, plan.size)
+    if parent:
+        mean, std = parent.run.description.mean, parent.run.description.std
+    elif config.normalize == "dataset":
         mean, std = _measured_statistics(dataset, preprocessing, plan.slices, rows)
     else:
         mean, std = _known_statistics(preprocessing, config, plan, pretrained)
@@ -66,10 +80,11 @@ def describe(dataset: Dataset, out: Path, config: Config, weights: str, machine:
         way_to_dataset=places.way(out, dataset.path),
         patient_name_forms=name_forms(dataset.patients["group"]),
         fingerprint=dataset.fingerprint,
-        saw=dataset.images["status"].iloc[rows].value_counts().to_dict(),
+        saw=dataset.images["status"].iloc[make_parts(dataset, None, plan)[0].train].value_counts().to_dict(),
+        lineage=parent.lineage() if parent else [],
         versions=_versions() | {"machine": machine.name},
     )
-    _try_out(description, places.located_weights(weights))
+    _try_out(description, "none" if parent else places.located_weights(start.weights))
     return description
 
 

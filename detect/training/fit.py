@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import (
@@ -25,8 +26,10 @@ from data_tools.errors import UserError
 from detect.models.factory import build
 from detect.models.network import Network
 from detect.models.specification import DETECTOR
+from detect.run import Description
 from detect.run.places import located_weights
 from detect.training.callbacks.budget import Budget
+from detect.training.callbacks.guessing import Guessing
 from detect.training.callbacks.metrics import LOG_EVERY, Losses, Validation
 from detect.training.callbacks.mining import Mining
 from detect.training.callbacks.saving import Checkpoints, EarlyStopping
@@ -35,11 +38,10 @@ from detect.training.checkpoint import progress_of
 from detect.training.job import Job
 from detect.training.loading import Samples, collate
 from detect.training.module import Training
+from detect.training.parent import Parent
 from detect.training.progress import Progress
 from detect.training.sampling import Batches, make_pools
 
-_MOST_WORKERS = 14  # enough to feed a GPU
-_CORES_A_WORKER = 8  # without a GPU: on a few cores, a loader process would only take time from the network
 _NEED_EPOCHS = (StochasticWeightAveraging, WeightAveraging, GradientAccumulationScheduler)
 _HOOKS_IN_A_STEP = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
 
@@ -73,13 +75,28 @@ class Observers:
         return any(getattr(hook, "__func__", hook) is not getattr(Callback, name) for hook, name in hooks)
 
 
-def fit(job: Job, weights: str, observers: Observers) -> None:
-    """`weights` is the setting as the user gave it, since a run does not store a file's path."""
+@dataclass(frozen=True)
+class Start:
+    """Where a network's first weights come from."""
+
+    weights: str  # the setting as the user gave it, since a run does not store a file's path
+    parent: Parent | None = None
+
+    def network(self, model: str, description: Description) -> Network:
+        if self.parent is None:
+            return build(model, description, located_weights(self.weights))
+        network = build(model, description)
+        self.parent.hand_down(model, network)
+        return network
+
+
+def fit(job: Job, start: Start, observers: Observers) -> None:
     progress = job.cluster.first(partial(progress_of, job.run, job.member))
     if progress.finished:
         return
     seed_torch(job.config.seed, job.machine.device)
-    network = build(job.model, job.run.description, "none" if progress.step else located_weights(weights))
+    description = job.run.description
+    network = build(job.model, description) if progress.step else start.network(job.model, description)
     network.to(memory_format=torch.channels_last).train()
     budget = Budget(job, progress)
     module = Training(network, job, budget, graphed=_may_be_graphed(job) and not observers.look_inside_steps)
@@ -104,8 +121,11 @@ def _callbacks(job: Job, network: Network, budget: Budget, others: list[Callback
     """In the order in which they run. Checkpoints come last, so that they know if any other has asked to stop."""
     losses = Losses(job, budget)
     validation = Validation(job, network, budget)
-    stopping = EarlyStopping(network, validation, budget.progress, job.plan.patience)
+    guessing = Guessing(job, network, budget) if job.bags else None
+    stopping = EarlyStopping(network, validation, budget.progress, job.plan.patience, guessing)
     callbacks = [budget, Reseeding(job, budget.progress), losses, validation, stopping]
+    if guessing:
+        callbacks.append(guessing)
     if job.plan.hard_negatives and job.kind.role.finds_boxes:
         callbacks.append(Mining(job, network, budget))
     return [*callbacks, *others, Checkpoints(job, budget, losses, stopping)]
@@ -134,7 +154,8 @@ def _trainer(job: Job, callbacks: list[Callback], loggers: Sequence[Logger]) -> 
 
 def _loader(job: Job, progress: Progress) -> DataLoader:
     description = job.run.description
-    images = job.source.dataset.images.iloc[job.train_rows]
+    rows = np.unique(np.concatenate([job.train_rows, *(bag.rows for bag in job.bags)]))
+    images = job.source.dataset.images.iloc[job.train_rows if len(job.train_rows) else rows]
     batches = Batches(
         make_pools(images, description.task, job.config, job.kind.role.finds_boxes),
         steps_per_epoch=job.steps_per_epoch,
@@ -142,23 +163,15 @@ def _loader(job: Job, progress: Progress) -> DataLoader:
         seed=job.config.seed,
         progress=progress,
         negatives=frozenset(job.negative_rows.tolist()),
+        positives=job.positives,
         rank=job.cluster.rank,
         world_size=job.cluster.size,
     )
     return DataLoader(
-        Samples(job.source, description, job.train_rows, job.crop),
+        Samples(job.source, description, rows, job.crop),
         batch_sampler=batches,
         collate_fn=collate,
-        num_workers=_workers(job),
+        num_workers=job.workers,
         pin_memory=job.machine.device == "cuda",
         generator=torch.Generator(),  # or starting it would draw from the network's random state
     )
-
-
-def _workers(job: Job) -> int:
-    if job.config.workers is not None:
-        return job.config.workers
-    if job.machine.device == "cpu":
-        return job.machine.cores // _CORES_A_WORKER
-    own_cores = job.machine.cores * job.cluster.hosts // job.cluster.size
-    return max(0, min(_MOST_WORKERS, own_cores - 1))

@@ -11,17 +11,19 @@ from torch import Tensor
 from data_tools.dataset.folder import Dataset
 from data_tools.pixels.geometry import Placement, areas
 from data_tools.pixels.preprocessing import to_unit
-from data_tools.status import is_negative
+from data_tools.status import Status, has_finding, is_negative
 from data_tools.tables import CORNERS
 from data_tools.task import ANY, Task
 from detect.inference.scoring import CachedImages
 from detect.models.network import Targets
 from detect.run import Description
 from detect.training.augmentation import Augmentation, Boxes, View, shrink, window
+from detect.training.bags import Guess
 from detect.training.sampling import Draw, Stream
 
 _UNKNOWN = -1  # in a sample's truth
 _OTHER_CLASS = -1  # of an ignored region whose class is none of the run's
+_MOSTLY = 0.75  # of the boxed images
 
 
 def fully_boxed(dataset: Dataset) -> np.ndarray:
@@ -44,6 +46,15 @@ class Sample:
     ignored: np.ndarray
 
 
+@dataclass(frozen=True)
+class _Label:
+    """What is known, or guessed, of a whole image."""
+
+    boxes: Boxes  # on the canvas
+    truth: np.ndarray
+    complete: bool
+
+
 class _BoxesByRow:
     """A table of boxes, sorted so that one image's are a slice of it."""
 
@@ -54,8 +65,8 @@ class _BoxesByRow:
         self._boxes = Boxes(table[CORNERS].to_numpy(float), classes)[order]
         self._starts = np.searchsorted(rows[order], np.arange(len(images) + 1))
 
-    def most(self, rows: np.ndarray) -> int:
-        return int(np.diff(self._starts)[rows].max())
+    def counts(self, rows: np.ndarray) -> np.ndarray:
+        return np.diff(self._starts)[rows]
 
     def on_canvas(self, row: int, placement: Placement) -> Boxes:
         boxes = self._boxes[self._starts[row] : self._starts[row + 1]]
@@ -79,8 +90,17 @@ class Samples(torch.utils.data.Dataset):
         learnt = dataset.boxes["class"].isin(task.findings)
         self.boxes = _BoxesByRow(dataset.boxes[learnt], dataset.images, task)
         self.ignored = _BoxesByRow(pd.concat([dataset.ignored, dataset.boxes[~learnt]]), dataset.images, task)
-        self.most_boxes = max(1, self.boxes.most(rows))
-        self.most_ignored = self.ignored.most(rows)
+        counts = self.boxes.counts(rows)
+        most_classes = 1 + dataset.images["label"].iloc[rows].drop_duplicates().str.count(r"\|").max()
+        self.most_boxes = int(max(counts.max(), most_classes))  # a guess has a box for each class
+        self.most_ignored = int(self.ignored.counts(rows).max())
+        # Where findings seldom come together, what lies around a guessed one is background.
+        self.guesses_are_complete = bool((counts == 1).sum() >= _MOSTLY * (counts > 0).sum())
+        self.patient_truth = _truth_of_an_ill_image(dataset.patients, task)
+        self.patient_of = pd.Index(dataset.patients["group"]).get_indexer(dataset.images["group"])
+        self.is_positive = has_finding(dataset.images["status"]).to_numpy()
+        healthy = pd.DataFrame({"status": [Status.NEGATIVE], "label": [task.negative]})
+        self.negative_truth = task.truth(healthy).to_numpy(np.float32)[0]
         self.augment = augment
         self.full_augmentation = Augmentation(description.config)
         self.gentle_augmentation = Augmentation(description.config, gentle=task.has_boxes)
@@ -88,11 +108,12 @@ class Samples(torch.utils.data.Dataset):
     def __getitem__(self, draw: Draw) -> Sample:
         random = np.random.default_rng([self.seed, draw.number, Stream.AUGMENTATION])
         placement = self.source.placement(draw.row)
-        complete = self.complete[draw.row]
+        label = self._guessed(draw.guess) if draw.guess else self._known(draw.row, placement)
+        complete = label.complete
         ignored = self.ignored.on_canvas(draw.row, placement)
         if len(ignored):
             ignored = ignored[areas(ignored.corners) > 0]
-        view = whole = View(self.source.read(draw.row), self.boxes.on_canvas(draw.row, placement), ignored)
+        view = View(self.source.read(draw.row), label.boxes, ignored)
         if self.crop and (complete or len(view.boxes)):
             view = window(view, placement.region, self.crop, random, draw.focus)
         elif self.crop:
@@ -108,15 +129,28 @@ class Samples(torch.utils.data.Dataset):
             classes=_padded(view.boxes.classes, self.most_boxes, np.int64),
             valid=np.arange(self.most_boxes) < len(view.boxes),
             complete=np.array(complete),
-            truth=self._truth(draw.row, view, had_boxes=len(whole.boxes) > 0),
+            truth=self._truth(label, view),
             ignored=_padded(view.ignored.corners, self.most_ignored, np.float32),
         )
 
-    def _truth(self, row: int, view: View, had_boxes: bool) -> np.ndarray:
+    def _known(self, row: int, placement: Placement) -> _Label:
+        return _Label(self.boxes.on_canvas(row, placement), self.truth[row], self.complete[row])
+
+    def _guessed(self, guess: Guess) -> _Label:
+        if not guess.positive:
+            return _Label(Boxes.none(), self.negative_truth, complete=True)
+        row = guess.row
+        truth = self.truth[row] if self.is_positive[row] else self.patient_truth[self.patient_of[row]]
+        if not guess.boxes:
+            return _Label(Boxes.none(), truth, complete=False)
+        boxes = Boxes(np.array([box.corners for box in guess.boxes]), np.array([box.kind for box in guess.boxes]))
+        return _Label(boxes, truth, self.guesses_are_complete)
+
+    def _truth(self, label: _Label, view: View) -> np.ndarray:
         """The label follows the boxes that are still in view. An ignored region in view makes a "no" unknown."""
-        truth = self.truth[row]
-        if had_boxes:
-            out_of_view = 0 if self.complete[row] else np.where(truth == 0, 0, _UNKNOWN)
+        truth = label.truth
+        if len(label.boxes):
+            out_of_view = 0 if label.complete else np.where(truth == 0, 0, _UNKNOWN)
             truth = np.where(self._shown(view.boxes), 1, out_of_view)
         if len(view.ignored):
             truth = np.where(self._shown(view.ignored) & (truth == 0), _UNKNOWN, truth)
@@ -126,6 +160,14 @@ class Samples(torch.utils.data.Dataset):
         """For each target, whether one of the boxes is of it."""
         names = {self.task.findings[kind] for kind in boxes.classes.tolist() if kind != _OTHER_CLASS}
         return np.array([len(boxes) > 0 if target == ANY else target in names for target in self.task.targets])
+
+
+def _truth_of_an_ill_image(patients: pd.DataFrame, task: Task) -> np.ndarray:
+    """For each patient. Of their several classes, any one may be missing from an image."""
+    truth = task.truth(patients).fillna(_UNKNOWN).to_numpy(np.float32)
+    is_class = np.array(task.targets) != ANY
+    has_several = patients["label"].str.contains("|", regex=False).to_numpy(bool)
+    return np.where(has_several[:, None] & is_class & (truth == 1), _UNKNOWN, truth)
 
 
 def _padded(values: np.ndarray, length: int, dtype: type) -> np.ndarray:

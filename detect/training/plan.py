@@ -14,6 +14,7 @@ from data_tools.tables import CORNERS
 from detect.config import Config, Plan, window_share
 from detect.machine import Machine
 from detect.models.specification import Specification
+from detect.training.bags import unlocated
 from detect.training.sampling import epoch_size
 from detect.training.sizes import USUAL_SIDE, box_sides, choose_size, round_side, training_rows
 
@@ -36,11 +37,17 @@ _SLOW_PIXELS = 4  # times the usual: from here on, the clock bounds training
 
 MINE_FROM = 0.2  # the share of the budget after which the detector's mistakes mean something
 FEWEST_MINED = 200  # negatives; with fewer, the hardest would be a handful of images, learnt by heart
-_MINED_FOR_EACH_SEEN = 0.7  # looking costs a third of what training does, so about a twentieth of the budget
+_SCORED_FOR_EACH_SEEN = 0.7  # looking costs a third of what training does, so about a twentieth of the budget
+
+# Generous rates of training, in samples of the usual size a second.
+_CORE_RATE = 40
+_GPU_RATE = 5000
+_LEAST_PIXELS = 0.25  # times the usual: a smaller sample is no quicker
+_ALWAYS_CACHED = 5000  # images
 
 
-def images_to_mine(images_seen: int, image_share: float) -> int:
-    return int(_MINED_FOR_EACH_SEEN * images_seen * image_share)
+def affordable_to_score(images_seen: int, image_share: float) -> int:
+    return int(_SCORED_FOR_EACH_SEEN * images_seen * image_share)
 
 
 def make_plan(
@@ -56,6 +63,7 @@ def make_plan(
     batch_size = planner.choose_batches(crop)
     epochs = planner.choose_budget(crop)
     planner.choose_mining(crop, batch_size, epochs)
+    planner.choose_reach(crop, epochs)
     return Plan(**planner.values, reasons=planner.reasons)
 
 
@@ -69,7 +77,8 @@ class _Planner:
         self.reasons: dict[str, str] = {}
         self.rows = training_rows(dataset)
         self.status = dataset.images["status"].iloc[self.rows]
-        self.epoch_size = epoch_size(dataset.images.iloc[self.rows], dataset.task, config)
+        bags = self._choose_guessing()
+        self.epoch_size = epoch_size(dataset.images.iloc[self.rows], dataset.task, config, bags)
         self.size = self.choose("size", *choose_size(dataset, self.gpu))
         self.pixels = math.prod(self.size) / USUAL_SIDE**2
         sides = box_sides(dataset, self.size, config.resize == "stretch", self.rows)
@@ -83,6 +92,15 @@ class _Planner:
         self.values[name] = value if given is None else given
         self.reasons[name] = reason if given is None else "as you set it"
         return self.values[name]
+
+    def _choose_guessing(self) -> int:
+        """Gives the number of patients whose images get guessed labels."""
+        patients = self.dataset.images["group"].iloc[self.rows][unlocated(self.dataset).iloc[self.rows]].nunique()
+        unboxed = int(is_unboxed(self.status).sum()) if self.dataset.task.has_boxes else 0
+        if not patients and not unboxed:
+            return 0
+        reason = f"{patients:,} ill patients have no positive image, and {unboxed:,} positive images have no box"
+        return patients if self.choose("guess_labels", True, reason) else 0
 
     def choose_slices(self) -> None:
         ordered = (self.dataset.images["series"] != "").all()
@@ -185,10 +203,22 @@ class _Planner:
         else:
             self.choose("hard_negatives", True, "windows seldom fall on false alarms")
 
+    def choose_reach(self, crop: int, epochs: int | None) -> None:
+        """Images that the budget could never get to are not worth decoding."""
+        if epochs:
+            most = epochs * self.epoch_size
+        else:
+            pixels = max(_LEAST_PIXELS, self.pixels * window_share(crop, self.size))
+            rate = _GPU_RATE if self.gpu else _CORE_RATE * self.machine.cores
+            most = round(60 * self.values["minutes"] * rate / pixels)
+        most = max(_ALWAYS_CACHED, most)
+        if self.config.most_images or len(self.rows) > most:
+            self.choose("most_images", most, "the budget reaches no more negatives, so only a sample is decoded")
+
     def _affords_mining(self, crop: int, batch_size: int, epochs: int) -> bool:
         first = next(epoch for epoch in range(1, epochs + 1) if epoch / epochs >= MINE_FROM)
         images_seen = first * math.ceil(self.epoch_size / batch_size) * batch_size
-        return first < epochs and images_to_mine(images_seen, window_share(crop, self.size)) >= FEWEST_MINED
+        return first < epochs and affordable_to_score(images_seen, window_share(crop, self.size)) >= FEWEST_MINED
 
 
 def _learning_rate(backbone: str, config: Config, detector: Specification, classifier: Specification) -> float:

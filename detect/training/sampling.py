@@ -11,10 +11,13 @@ import pandas as pd
 from data_tools.status import has_finding, is_boxed, is_known, is_negative
 from data_tools.task import Task
 from detect.config import Config
-from detect.training.progress import Progress
+from detect.training.bags import Guess
+from detect.training.progress import Guesses, Progress
 
 _BOXED_SHARE = 0.75  # the least part of a detector's positives that have boxes
 _MOST_REPEATS = 10  # of a negative, for each pass over the positives: a handful must not fill half of every batch
+_GUESSED_A_BAG = 3  # positives, as far as the length of an epoch goes
+_MOST_GUESSED = 0.75  # of the positives drawn, and of the negatives: the true labels must keep a say
 
 
 class Stream(IntEnum):
@@ -23,6 +26,7 @@ class Stream(IntEnum):
     DECK = 1
     AUGMENTATION = 2
     HARD_NEGATIVE = 3
+    GUESS = 4
 
 
 class Pool(NamedTuple):
@@ -30,17 +34,22 @@ class Pool(NamedTuple):
     weight: float  # its share of every epoch, beside the other pools'
 
 
-def epoch_size(images: pd.DataFrame, task: Task, config: Config) -> int:
-    """Every positive once with its share of negatives, and never more than the labelled images."""
-    labelled = int(is_known(images["status"]).sum())
+def epoch_size(images: pd.DataFrame, task: Task, config: Config, bags: int = 0) -> int:
+    """As many positives as there are, with their share of negatives, and never more than there are labels.
+
+    `bags` counts the ill patients whose images are to get guessed labels.
+    """
+    guessed = _GUESSED_A_BAG * bags
+    labelled = int(is_known(images["status"]).sum()) + 2 * guessed
     if task.softmax or not config.rebalance:
         return max(1, labelled)
-    positives = int(has_finding(images["status"]).sum())
+    positives = int(has_finding(images["status"]).sum()) + guessed
     return max(1, min(labelled, round(positives * (1 + config.negatives_per_positive))))
 
 
 def make_pools(images: pd.DataFrame, task: Task, config: Config, prefer_boxed: bool) -> list[Pool]:
-    images = images[is_known(images["status"])]
+    known = is_known(images["status"])
+    images = images[known] if known.any() else images  # with none, guesses take the place of every draw
     positives = images[has_finding(images["status"])]
     if not config.rebalance or positives.empty:
         return [Pool(images.index.to_numpy(), 1)]
@@ -71,6 +80,7 @@ class Draw(NamedTuple):
     row: int
     number: int  # seeds the augmentation
     focus: tuple[float, float] | None = None  # where on the canvas a hard negative fooled the detector
+    guess: Guess | None = None  # the label to train on, in place of the image's own
 
 
 @dataclass(frozen=True)
@@ -81,8 +91,9 @@ class Batches:
     steps_per_epoch: int
     batch_size: int
     seed: int
-    progress: Progress = field(default_factory=Progress)  # where to begin, and the mined negatives
+    progress: Progress = field(default_factory=Progress)  # where to begin, the mined negatives and the guesses
     negatives: frozenset[int] = frozenset()
+    positives: int = 0  # how many images are known to be
     rank: int = 0
     world_size: int = 1
 
@@ -118,9 +129,28 @@ class Batches:
 
     def _draw(self, row: int, number: int, step: int) -> Draw:
         """Once there are hard negatives, they take the place of half of the negatives."""
+        guesses = self.progress.guesses_at(step)
+        if guesses and (guess := self._guess(row, number, guesses)):
+            return Draw(guess.row, number, guess=guess)
         hard = self.progress.hard
         if hard and step >= self.progress.hard_from and row in self.negatives:
             choice = np.random.default_rng([self.seed, number, Stream.HARD_NEGATIVE]).integers(2 * len(hard))
             if choice < len(hard):
                 return Draw(hard[choice].row, number, focus=(hard[choice].x, hard[choice].y))
         return Draw(row, number)
+
+    def _guess(self, row: int, number: int, guesses: Guesses) -> Guess | None:
+        """Guessed images take the place of labelled ones of their kind, in proportion to their number."""
+        random = np.random.default_rng([self.seed, number, Stream.GUESS])
+        if self.positives and self.negatives:
+            positive = row not in self.negatives
+        elif self.negatives or guesses.of_kind(False):  # the pools lack one kind, which guesses alone supply
+            positive = bool(random.integers(2))
+        else:
+            positive = True
+        guessed = guesses.of_kind(positive)
+        labelled = self.positives if positive else len(self.negatives)
+        share = min(_MOST_GUESSED, len(guessed) / (len(guessed) + labelled)) if labelled else 1
+        if guessed and random.random() < share:
+            return guessed[random.integers(len(guessed))]
+        return guesses.positives.get(row)

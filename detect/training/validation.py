@@ -7,13 +7,13 @@ import pandas as pd
 import torch
 from pytorch_lightning.utilities import move_data_to_device
 
-from data_tools.status import has_finding, is_boxed, is_known
+from data_tools.status import has_finding
 from data_tools.task import ANY, Task, column
 from detect.evaluation.boxes import BoxMatches
 from detect.evaluation.ranking import Ranking
 from detect.evaluation.resampling import Resamples
-from detect.evaluation.tables import Predictions
-from detect.inference.scoring import CachedImages, score_rows
+from detect.evaluation.tables import Predictions, pool_by_patient
+from detect.inference.scoring import CachedImages, Engine, score_rows
 from detect.inference.torch_engine import TorchEngine
 from detect.models.devices import autocast
 from detect.models.layers import to_input
@@ -21,34 +21,15 @@ from detect.models.network import Network
 from detect.training.cluster import Cluster
 from detect.training.job import Job
 from detect.training.loading import Samples, collate, fully_boxed
+from detect.training.parts import monitored_rows
 from detect.training.sampling import Batches, make_pools
 
-# A check scores enough images to tell checkpoints apart, and no fewer positives than make a metric at all.
-_ENOUGH_IMAGES = 3000
-_ENOUGH_POSITIVES = 300
-_FEWEST_POSITIVES = 10
 _LOSS_IMAGES = 64  # for a detector's loss, which takes a pass of its own
 _LOSS_SHARE = 4  # and one image in this many at most
 _LEAST_LIKELIHOOD = 1e-7  # so that one confident mistake does not make the loss infinite
 
 
-def monitored_rows(images: pd.DataFrame, affordable: int | None) -> np.ndarray:
-    """The labelled images or, if there are too many, a fixed random sample, which keeps their prevalence."""
-    images = images[is_known(images["status"])].sample(frac=1, random_state=0)
-    boxed = is_boxed(images["status"])
-    positives = (boxed if boxed.any() else has_finding(images["status"])).cumsum()
-
-    def images_with(count: int) -> int:
-        return int(positives.searchsorted(count)) + 1
-
-    count = max(_ENOUGH_IMAGES, images_with(_ENOUGH_POSITIVES))
-    count = max(images_with(_FEWEST_POSITIVES), min(count, affordable or count))
-    return np.sort(images.index[:count].to_numpy())
-
-
-def score_together(
-    engine: TorchEngine, source: CachedImages, rows: np.ndarray, task: Task, cluster: Cluster
-) -> Predictions:
+def score_together(engine: Engine, source: CachedImages, rows: np.ndarray, task: Task, cluster: Cluster) -> Predictions:
     """Ranks score disjoint parts, with no padding, so each image counts once."""
     part = np.array_split(rows, cluster.size)[cluster.rank]
     return Predictions.join(cluster.gather(score_rows(engine, source, part, task)))
@@ -63,11 +44,17 @@ def validate(job: Job, network: Network, affordable: int | None) -> dict[str, fl
     """The validation metrics of history.csv, on at most about `affordable` images."""
     dataset = job.source.dataset
     task = job.run.description.task
-    rows = monitored_rows(dataset.images.iloc[job.val_rows], affordable)
+    rows = monitored_rows(dataset, job.part.checked, affordable)
     predictions = score_network(job, network, rows)
     images = dataset.images.iloc[rows].reset_index(drop=True)
-    truth = task.truth(images).to_numpy()
-    scores = predictions.images[[column(job.model, "score", target) for target in task.targets]].to_numpy(float)
+    cases = images
+    columns = predictions.scores()
+    if not has_finding(images["status"]).any():  # only the patients are labelled
+        patient_of_image, groups = pd.factorize(images["group"])
+        cases = dataset.patients.set_index("group").loc[groups]
+        columns = pool_by_patient(columns, patient_of_image, task)
+    truth = task.truth(cases).to_numpy()
+    scores = np.column_stack([columns[column(job.model, "score", target)] for target in task.targets])
     auroc = _mean_auroc(scores, truth)
     if not job.kind.role.finds_boxes:
         return {"val_loss": _cross_entropy(scores, truth, task), "val_auroc": auroc}

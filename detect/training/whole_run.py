@@ -6,7 +6,7 @@ import numpy as np
 
 from data_tools.dataset.folder import Dataset
 from data_tools.dataset.format_1 import folds_of_format_1
-from data_tools.dataset.seen import SEEN_FILES, write_seen
+from data_tools.dataset.seen import SEEN_FILES, Inherited, write_seen
 from data_tools.errors import UserError
 from data_tools.results import own_files
 from detect.evaluation.operating import Evidence, OperatingPoints
@@ -18,26 +18,30 @@ from detect.run import RUN, Run
 from detect.run.folder import FOLDS_FILE
 from detect.training.checkpoint import progress_of, write_history
 from detect.training.cluster import Cluster
-from detect.training.fit import Observers, fit
+from detect.training.fit import Observers, Start, fit
 from detect.training.job import Job
+from detect.training.parent import Parent
 from detect.training.parts import assign_folds, make_parts
 from detect.training.validation import score_together
 
 
 def train_run(
-    run: Run, dataset: Dataset, *, weights: str, machine: Machine, cluster: Cluster, observers: Observers
+    run: Run, dataset: Dataset, *, start: Start, machine: Machine, cluster: Cluster, observers: Observers
 ) -> Run:
     description = run.description
-    parts = make_parts(dataset, cluster.first(partial(_folds, run, dataset)))
+    parts = make_parts(dataset, cluster.first(partial(_folds, run, dataset)), description.plan)
     val_rows = dataset.rows("val")
-    needed = np.concatenate([val_rows, *(rows for part in parts for rows in (part.train, part.val))])
-    open_images = partial(CachedImages, dataset, description.preprocessing, description.plan.slices, needed)
 
-    def fill_cache() -> None:
-        open_images()
+    def cached(rows: np.ndarray) -> CachedImages:
+        open_images = partial(CachedImages, dataset, description.preprocessing, description.plan.slices, rows)
 
-    cluster.first(fill_cache)
-    source = open_images()
+        def fill_cache() -> None:
+            open_images()
+
+        cluster.first(fill_cache)
+        return open_images()
+
+    source = cached(np.concatenate([part.needed for part in parts]))
     for model in description.models:
         for member, part in zip(description.members(model), parts, strict=True):
             job = Job(
@@ -45,17 +49,16 @@ def train_run(
                 model=model,
                 member=member,
                 source=source,
-                labelled_rows=part.train,
-                val_rows=part.val,
+                part=part,
                 machine=machine,
                 cluster=cluster,
             )
-            fit(job, weights, observers)
+            fit(job, start, observers)
             cluster.first(partial(run.checkpoint(member).unlink, missing_ok=True))
 
     def scored(rows: np.ndarray, fold: int | None = None) -> Predictions:
         engine = TorchEngine.load(run, fold=fold, device=machine.device)
-        return score_together(engine, source, rows, description.task, cluster)
+        return score_together(engine, cached(rows), rows, description.task, cluster)
 
     # Thresholds are set on the model that predicts: an average of folds scores differently from each of them.
     trained_on_val = any(np.isin(val_rows, part.train).any() for part in parts)  # as stored folds may have
@@ -63,7 +66,7 @@ def train_run(
         held_out = scored(val_rows)
     else:
         held_out = Predictions.join([scored(part.val, fold) for fold, part in enumerate(parts)])
-    return cluster.first(partial(_finish, run, dataset, held_out))
+    return cluster.first(partial(_finish, run, dataset, held_out, start.parent))
 
 
 def _folds(run: Run, dataset: Dataset) -> np.ndarray | None:
@@ -83,12 +86,13 @@ def _folds(run: Run, dataset: Dataset) -> np.ndarray | None:
     return fold_of_rows
 
 
-def _finish(run: Run, dataset: Dataset, held_out: Predictions) -> Run:
+def _finish(run: Run, dataset: Dataset, held_out: Predictions, parent: Parent | None) -> Run:
     description = run.description
     evidence = Evidence.gather(dataset, held_out, description.task)
     run.claim(run.evidence_file, *(run.path / name for name in SEEN_FILES))
     evidence.save(run.evidence_file)
-    write_seen(run.path, dataset, dataset.rows("train", "val"))
+    inherited = Inherited(parent.run.path, parent.validated()) if parent else None
+    write_seen(run.path, dataset, dataset.rows("train", "val"), inherited)
     write_history(run)
     # A report's methods are written from the plan, so it tells what was done.
     mined = any(progress_of(run, member).hard for member in description.members("detector"))

@@ -17,16 +17,12 @@ import torch
 from helpers import TINY, as_set, blobs, command, run_cli
 from pytorch_lightning import Callback
 from safetensors.torch import load_file
+from training_helpers import Interrupt, same_weights
 
 import detect
 from data_tools.errors import UserError
 from detect.training import checkpoint, step
 from detect.training.callbacks import mining
-
-
-def same_weights(first, second, models=("detector", "classifier")):
-    pairs = [[load_file(run / f"{model}.safetensors") for run in (first, second)] for model in models]
-    return all(torch.equal(value, b[name]) for a, b in pairs for name, value in a.items())
 
 
 def test_both_models_learn(study):
@@ -70,20 +66,6 @@ def test_early_stopping_keeps_the_best_checkpoint(study, tmp_path, monkeypatch):
     run = detect.train(study / "data", tmp_path, epochs=9, only="classifier", set=TINY | {"patience": 2})
     assert run.history["best"].tolist() == [1, 1, 0, 0]
     assert torch.equal(load_file(run.weights("classifier"))["head.output.weight"], weights[1])
-
-
-class Interrupt(Callback):
-    """Ctrl-C in the first step after so many checkpoints."""
-
-    def __init__(self, checks):
-        self.checks = checks
-
-    def on_validation_end(self, *_):
-        self.checks -= 1
-
-    def on_train_batch_start(self, *_):
-        if not self.checks:
-            raise KeyboardInterrupt
 
 
 class Clock(Callback):

@@ -17,8 +17,8 @@ def test_different_logits_give_different_scores():
     three = torch.stack([torch.zeros_like(LOGITS), LOGITS, LOGITS - 1], 1)
     for values in (
         scores.sigmoid(LOGITS, soften=True),
-        scores.softmax(three[:, :2], soften=True)[:, 1],
-        scores.softmax_sum(three, torch.tensor([False, True, True]), soften=True)[:, 0],
+        scores.sigmoid(scores.class_log_odds(three[:, :2]), soften=True)[:, 1],
+        scores.sigmoid(scores.log_odds(three, torch.tensor([False, True, True])), soften=True)[:, 0],
     ):
         assert (values.diff() > 0).all()
         assert values[0] > 0 and values[-1] < 1
@@ -31,9 +31,9 @@ def test_scores_are_the_usual_probabilities(scale, soften):
     chosen = torch.tensor([True, False, True, False])
     close = {"atol": 1e-7, "rtol": 0}
     torch.testing.assert_close(scores.sigmoid(logits, soften), logits.sigmoid(), **close)
-    torch.testing.assert_close(scores.softmax(logits, soften), logits.softmax(1), **close)
+    torch.testing.assert_close(scores.sigmoid(scores.class_log_odds(logits), soften), logits.softmax(1), **close)
     expected = logits.softmax(1)[:, chosen].sum(1, keepdim=True)
-    torch.testing.assert_close(scores.softmax_sum(logits, chosen, soften), expected, **close)
+    torch.testing.assert_close(scores.sigmoid(scores.log_odds(logits, chosen), soften), expected, **close)
 
 
 def test_no_score_is_rounded_on_its_way_to_the_tables():

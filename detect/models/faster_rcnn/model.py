@@ -9,11 +9,11 @@ from torch.nn import functional
 
 from detect.models.backbone import Backbone
 from detect.models.faster_rcnn.boxes import clip
-from detect.models.faster_rcnn.roi_head import BoxHead, jittered
+from detect.models.faster_rcnn.roi_head import DELTAS, BoxHead, jittered
 from detect.models.faster_rcnn.rpn import ProposalNetwork
 from detect.models.faster_rcnn.selection import candidates, select
 from detect.models.layers import Normalize, full_precision, image_loss, pool
-from detect.models.network import Network, Targets
+from detect.models.network import ClassRows, Network, Targets, rows_of
 from detect.models.outputs import Detections
 from detect.models.scores import sigmoid
 from detect.models.specification import DETECTOR, Blueprint, Specification
@@ -45,6 +45,7 @@ class Neck(nn.Module):
 class FasterRCNN(Network):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
+        self.task = blueprint.task
         self.exclusive_boxes = blueprint.exclusive_boxes
         self.soften_logits = blueprint.soften_logits
         # The order of building decides which weights a seed gives.
@@ -87,6 +88,11 @@ class FasterRCNN(Network):
             **self.head.losses(features, regions, targets),
             "image": IMAGE_LOSS_WEIGHT * image_loss(pool(self.image_head(features).float()), targets.truth),
         }
+
+    def class_rows(self) -> ClassRows:
+        return rows_of("head.output", [*[None] * DELTAS, *self.task.findings]) | rows_of(
+            "image_head", self.task.targets
+        )
 
 
 COMPACT = Specification(

@@ -17,7 +17,7 @@ _DELTA_SCALE = 0.2  # proposals are already near, so the head makes small moves
 _HIDDEN_PER_CHANNEL = 4
 _INITIAL_SPREAD = 0.01  # of the last layer's weights, so that boxes start as their regions
 _INITIAL_LOGIT = -2.0  # one region in eight starts as a finding
-_DELTAS = 4  # the first outputs; the class logits follow
+DELTAS = 4  # the first outputs; the class logits follow
 
 
 def roi_align(features: Tensor, boxes: Tensor, stride: int) -> Tensor:
@@ -61,16 +61,16 @@ class BoxHead(nn.Module):
         self.layers = nn.Sequential(
             nn.Linear(BINS * BINS * channels, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()
         )
-        self.output = nn.Linear(hidden, _DELTAS + classes)
+        self.output = nn.Linear(hidden, DELTAS + classes)
         nn.init.normal_(self.output.weight, std=_INITIAL_SPREAD)
         nn.init.zeros_(self.output.bias)
-        nn.init.constant_(self.output.bias[_DELTAS:], _INITIAL_LOGIT)
+        nn.init.constant_(self.output.bias[DELTAS:], _INITIAL_LOGIT)
 
     def forward(self, features: Tensor, regions: Tensor) -> Refined:
         hidden = self.layers(roi_align(features, regions, self.stride).flatten(2))
         with full_precision(hidden):
             outputs = self.output(hidden.float())
-        return Refined(decode(regions, outputs[..., :_DELTAS] * _DELTA_SCALE), outputs[..., _DELTAS:])
+        return Refined(decode(regions, outputs[..., :DELTAS] * _DELTA_SCALE), outputs[..., DELTAS:])
 
     def losses(self, features: Tensor, regions: Tensor, targets: Targets) -> dict[str, Tensor]:
         boxes, logits = self(features, regions)

@@ -8,7 +8,7 @@ from data_tools.tables import CORNERS
 from detect.models.network import Network
 from detect.training.callbacks.budget import Budget
 from detect.training.job import Job
-from detect.training.plan import FEWEST_MINED, MINE_FROM, images_to_mine
+from detect.training.plan import FEWEST_MINED, MINE_FROM, affordable_to_score
 from detect.training.progress import HardNegative
 from detect.training.validation import score_network
 
@@ -44,7 +44,7 @@ class Mining(Callback):
         return not self.progress.hard_from and MINE_FROM <= self.budget.spent < _TOO_LATE and not trainer.should_stop
 
     def _affordable(self) -> int:
-        return images_to_mine(self.progress.images_seen, self.job.image_share)
+        return affordable_to_score(self.progress.images_seen, self.job.image_share)
 
     def _mine(self, most: int, from_step: int) -> None:
         with self.budget.aside():

@@ -1,5 +1,6 @@
 """Early stopping, which keeps the best weights, and the checkpoints that training can be resumed from."""
 
+from dataclasses import replace
 from functools import partial
 
 from pytorch_lightning import Callback, Trainer
@@ -9,13 +10,17 @@ from data_tools.console import say
 from detect.models.network import Network
 from detect.training import checkpoint
 from detect.training.callbacks.budget import Budget
+from detect.training.callbacks.guessing import Guessing
 from detect.training.callbacks.metrics import Losses, Validation
 from detect.training.job import Job
 from detect.training.progress import Progress
 
 
 class EarlyStopping(Callback):
-    def __init__(self, network: Network, validation: Validation, progress: Progress, patience: int) -> None:
+    def __init__(
+        self, network: Network, validation: Validation, progress: Progress, patience: int, guessing: Guessing | None
+    ) -> None:
+        self.guessing = guessing
         self.network = network
         self.validation = validation
         self.progress = progress
@@ -31,7 +36,7 @@ class EarlyStopping(Callback):
             progress.stale_checks = 0
         else:
             progress.stale_checks += 1
-        if progress.stale_checks >= self.patience:
+        if progress.stale_checks >= self.patience and not (self.guessing and self.guessing.pending):
             trainer.should_stop = True
 
 
@@ -65,6 +70,7 @@ class Checkpoints(Checkpoint):
                 "step_seconds": round(progress.step_seconds, 2),
                 **self.losses.of_stretch,
                 **self.stopping.validation.metrics,
+                **(self.stopping.guessing.in_use() if self.stopping.guessing else {}),
                 "best": int(progress.stale_checks == 0),
             }
         )
@@ -76,7 +82,7 @@ class Checkpoints(Checkpoint):
         best = self.stopping.best
         if self.progress.finished:
             run.claim(run.weights(member))
-            checkpoint.save(run.weights(member), best, self.progress)
+            checkpoint.save(run.weights(member), best, replace(self.progress, guesses=[]))
         else:
             run.claim(run.checkpoint(member))
             checkpoint.save_checkpoint(run.checkpoint(member), self.network, trainer.optimizers[0], best, self.progress)

@@ -1,0 +1,124 @@
+"""Self-labelling: a few times in its training, a network scores the bags, and then learns from its surest guesses."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from pytorch_lightning import Callback, Trainer
+
+from data_tools.tables import CORNERS
+from data_tools.task import column
+from detect.models.network import Network
+from detect.training.bags import Bag, Guess, GuessedBox, positive_share, sure_ends
+from detect.training.callbacks.budget import Budget
+from detect.training.job import Job
+from detect.training.plan import affordable_to_score
+from detect.training.progress import Guesses
+from detect.training.validation import score_network
+
+# The share of the budget after which each round comes, and the part of the bags that it trusts, the surest first.
+_ROUNDS = ((0.2, 0.5), (0.4, 0.75), (0.6, 1.0))
+_FEWEST_SCORED = 500  # images in a round, whatever that costs
+_NARROWING = 2  # with no image known to be positive, the share of a bag taken for so shrinks this much in a round
+
+
+class Guessing(Callback):
+    def __init__(self, job: Job, network: Network, budget: Budget) -> None:
+        self.job = job
+        self.network = network
+        self.budget = budget
+        self.progress = budget.progress
+        self.task = job.run.description.task
+        self.images = job.source.dataset.images
+        self.share = positive_share(self.images.iloc[job.part.train])
+        if job.has_only_bags and not self.progress.guesses:  # every image starts with its patient's label
+            everything = [Guess(row, positive=True) for bag in job.bags for row in bag.rows.tolist()]
+            self.progress.guesses = [Guesses(from_step=0, labels=everything)]
+
+    @property
+    def pending(self) -> bool:
+        return self.progress.guessing_rounds < len(_ROUNDS)
+
+    def in_use(self) -> dict[str, int]:
+        """The columns of history.csv that tell what the last step could draw."""
+        guesses = self.progress.guesses_at(self.progress.step - 1) or Guesses(0, [])
+        rows = [guess.row for guess in guesses.labels]
+        return {
+            "guessed_positives": len(guesses.of_kind(True)),
+            "guessed_negatives": len(guesses.of_kind(False)),
+            "guessed_patients": self.images["group"].iloc[rows].nunique(),
+        }
+
+    def on_train_batch_end(self, trainer: Trainer, *_: object) -> None:
+        progress = self.progress
+        due = sum(self.budget.spent >= begins for begins, _ in _ROUNDS)
+        if due <= progress.guessing_rounds or trainer.should_stop:
+            return
+        if progress.guesses and progress.guesses[-1].from_step > progress.step:  # the last round's are not in use yet
+            return
+        self.network.eval()
+        with self.budget.aside():
+            labels = self._guess(due - 1)
+        self.network.train()
+        progress.guesses = [*progress.guesses[-1:], Guesses(progress.step + self.job.steps_prefetched, labels)]
+        progress.guessing_rounds = due
+        progress.stale_checks = min(progress.stale_checks, 1)  # there is something new to learn
+
+    def _guess(self, number: int) -> list[Guess]:
+        """Bags that this round has no time for keep their earlier guesses."""
+        bags = self._affordable(number)
+        rows = np.concatenate([bag.rows for bag in bags])
+        found = score_network(self.job, self.network, rows)
+        table = found.images.set_index(rows)
+        scores = [self._scores(table.loc[bag.rows], bag) for bag in bags]
+        _, trusted = _ROUNDS[number]
+        share = self.share
+        if self.job.has_only_bags:
+            trusted = 1
+            share = min(1, share * _NARROWING ** (len(_ROUNDS) - 1 - number))
+        surest = np.argsort([-of_bag.max() for of_bag in scores], kind="stable")[: math.ceil(trusted * len(bags))]
+
+        assert found.boxes is not None
+        boxes = found.boxes.groupby("image_id")
+        scored = set(rows.tolist())
+        earlier = self.progress.guesses[-1].labels if self.progress.guesses else []
+        guesses = [guess for guess in earlier if guess.row not in scored]
+        for place in surest:
+            bag = bags[place]
+            positives, negatives = sure_ends(scores[place], share)
+            if self.task.has_any:
+                guesses += [Guess(row, positive=False) for row in bag.rows[negatives].tolist()]
+            for row, image_id in table["image_id"].loc[bag.rows[positives]].items():
+                if not self.job.kind.role.finds_boxes:
+                    guesses.append(Guess(row, positive=True))
+                elif image_id in boxes.groups and (best := self._best_boxes(boxes.get_group(image_id), row, bag)):
+                    guesses.append(Guess(row, positive=True, boxes=best))
+        return guesses
+
+    def _affordable(self, number: int) -> list[Bag]:
+        """Each round goes on where the last one stopped."""
+        begins, _ = _ROUNDS[number]
+        seen_in_a_round = round(self.progress.images_seen * _ROUNDS[0][0] / begins)
+        most = max(_FEWEST_SCORED, affordable_to_score(seen_in_a_round, self.job.image_share))
+        first = self.progress.next_bag
+        waiting = self.job.bags[first:] + self.job.bags[:first]
+        count = 1 + int(np.searchsorted(np.cumsum([len(bag.rows) for bag in waiting]), most))
+        self.progress.next_bag = (first + min(count, len(waiting))) % len(waiting)
+        return waiting[:count]
+
+    def _classes(self, bag: Bag) -> list[str]:
+        return [name for name in bag.label.split("|") if name in self.task.findings]
+
+    def _scores(self, table: pd.DataFrame, bag: Bag) -> np.ndarray:
+        """Of each image, for the classes that the bag is known to hold."""
+        targets = [name for name in self._classes(bag) if name in self.task.targets] or self.task.targets[:1]
+        return table[[column(self.job.model, "score", target) for target in targets]].to_numpy(float).max(1)
+
+    def _best_boxes(self, boxes: pd.DataFrame, row: int, bag: Bag) -> tuple[GuessedBox, ...]:
+        """One for each class that the image is known to show. On a patient's image, only the best of them all."""
+        classes = self._classes(bag) or self.task.findings
+        best = boxes[boxes["class"].isin(classes)].sort_values("score", ascending=False, kind="stable")
+        best = best.drop_duplicates("class").head(len(self.images["label"].iat[row].split("|")))
+        corners = self.job.source.placement(row).to_canvas(best[CORNERS].to_numpy())
+        kinds = map(self.task.findings.index, best["class"])
+        return tuple(GuessedBox(tuple(box), kind) for box, kind in zip(corners.tolist(), kinds, strict=True))

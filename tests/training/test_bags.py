@@ -1,0 +1,110 @@
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import TINY, blobs
+from hypothesis import given
+from hypothesis import strategies as st
+from training_helpers import Interrupt, same_weights
+
+import detect
+from data_tools.errors import UserError
+from detect.training import checkpoint
+from detect.training.bags import Guess, patient_bags, sure_ends
+from detect.training.progress import Guesses, Progress
+from detect.training.sampling import Batches, Pool
+
+QUICK = TINY | {"learning_rate": 0.01, "batch_size": 8}
+
+
+def prepare_with_boxes_for(folder, boxed):
+    """Of the 16 ill training patients, the first `boxed`. With None, nobody has a box in any split."""
+    table = pd.read_csv(blobs(folder, patients=36) / "labels.csv").drop(columns="site")
+    number = table["patient_id"].str[1:].astype(int)
+    ill = number % 3 > 0
+    keeps_boxes = ill & ((number >= 24) | (number < 1.5 * boxed)) if boxed else ill & False
+    table[keeps_boxes].to_csv(folder / "boxes.csv", index=False)
+    patients = pd.DataFrame({"patient_id": table["patient_id"], "target": ill.astype(int)}).drop_duplicates()
+    patients.to_csv(folder / "patients.csv", index=False)
+    split = np.select([number < 24, number < 30], ["train", "val"], "test")
+    pd.DataFrame({"group": table["patient_id"], "split": split}).drop_duplicates().to_csv(
+        folder / "splits.csv", index=False
+    )
+    labels = [folder / "patients.csv", *([folder / "boxes.csv"] if boxed else [])]
+    return detect.prepare(
+        folder / "images", folder / "data", labels=labels, group=r"(p\d+)", splits=folder / "splits.csv"
+    )
+
+
+@pytest.fixture(scope="module")
+def partly_boxed(tmp_path_factory):
+    return prepare_with_boxes_for(tmp_path_factory.mktemp("partly"), boxed=4)
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=60), st.floats(0.01, 1))
+def test_a_bag_has_a_positive_and_its_negatives_score_no_higher(scores, share):
+    scores = np.array(scores)
+    positives, negatives = sure_ends(scores, share)
+    assert scores[positives].max() == scores.max()
+    assert not set(positives) & set(negatives)
+    assert scores[negatives].max(initial=0) <= scores[positives].min()
+
+
+def test_bags_hold_only_the_ill_training_patients_without_a_positive_image(partly_boxed):
+    train = partly_boxed.rows("train")
+    bags = patient_bags(partly_boxed, train, None)
+    groups = [partly_boxed.images["group"].iloc[bag.rows].unique().item() for bag in bags]
+    assert sorted(groups) == [f"p{number:02}" for number in range(6, 24) if number % 3]
+    assert len(patient_bags(partly_boxed, train, most_images=10)) == 3
+
+
+@pytest.mark.parametrize("positives, negatives", [(10, 10), (10, 0), (0, 10)])
+def test_guesses_of_both_kinds_are_drawn_from_their_step_on_and_true_labels_keep_a_share(positives, negatives):
+    guesses = Guesses(from_step=50, labels=[Guess(row, positive=row < 200) for row in range(100, 300)])
+    rows = np.arange(positives + negatives)
+    batches = Batches([Pool(rows, 1)], 5, 20, 0, Progress(guesses=[guesses]), frozenset(rows[positives:]), positives)
+    steps = list(islice(batches, 150))
+    assert all(draw.guess is None for step in steps[:50] for draw in step)
+    kinds = pd.Series([draw.guess and draw.guess.positive for step in steps[50:] for draw in step])
+    shares = kinds.value_counts(normalize=True, dropna=False)
+    assert shares[True] == pytest.approx(0.375 if positives else 0.5, abs=0.04)
+    assert shares[False] == pytest.approx(0.375 if negatives else 0.5, abs=0.04)
+
+
+def test_guesses_are_right_resume_exactly_and_stay_out_of_the_dataset(partly_boxed, tmp_path):
+    options = {"epochs": 12, "set": QUICK | {"patience": 99}}
+    whole = detect.train(partly_boxed.path, tmp_path / "whole", **options)
+    last = whole.history.groupby("model").last()
+    assert last["guessed_patients"].tolist() == [12, 12]
+
+    with pytest.raises(KeyboardInterrupt):
+        detect.train(partly_boxed.path, tmp_path / "broken", callbacks=Interrupt(9), **options)
+    guesses = checkpoint.read_progress(tmp_path / "broken/detector.checkpoint").guesses[-1].labels
+    images = partly_boxed.images.iloc[[guess.row for guess in guesses]]
+    assert set(images["split"]) == {"train"} and set(images["status"]) == {"unknown"}
+    shows_a_spot = images["image_id"].str.contains("_[12]")
+    assert (shows_a_spot == [guess.positive for guess in guesses]).mean() > 0.9
+
+    detect.train(partly_boxed.path, tmp_path / "broken", resume=True)
+    assert same_weights(tmp_path / "whole", tmp_path / "broken")
+    assert detect.Dataset.load(partly_boxed.path).fingerprint == partly_boxed.fingerprint
+
+
+def test_patient_labels_alone_train_the_classifier(tmp_path):
+    dataset = prepare_with_boxes_for(tmp_path, boxed=None)
+    run = detect.train(dataset.path, tmp_path / "run", epochs=10, set=QUICK)
+    assert run.description.models == ["classifier"]
+    assert run.history["guessed_positives"].iloc[0] == 64 > run.history["guessed_positives"].iloc[-1]
+    metrics = detect.compare(run.path, tmp_path / "results", set={"resamples": 50}).metrics
+    assert metrics.query("model == 'classifier' and level == 'patient' and metric == 'auroc'")["value"].item() == 1
+    with pytest.raises(UserError, match="guess_labels"):
+        detect.train(dataset.path, tmp_path / "other", set=QUICK | {"guess_labels": False})
+
+
+def test_images_beyond_the_budget_are_never_decoded(tmp_path):
+    dataset = prepare_with_boxes_for(tmp_path, boxed=4)
+    run = detect.train(dataset.path, tmp_path / "run", epochs=1, only="classifier", set=QUICK | {"most_images": 16})
+    assert run.description.saw == {"negative": 16, "boxed": 8}
+    (pixels,) = (dataset.path / "cache").glob("*.pixels")
+    assert pixels.stat().st_size / 64**2 == 16 + 8 + 8 + 24  # with two bags, and validation
