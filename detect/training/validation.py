@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from pytorch_lightning.utilities import move_data_to_device
 
+from data_tools.dataset.folder import Dataset
 from data_tools.status import has_finding
 from data_tools.task import ANY, Task, column
 from detect.evaluation.boxes import BoxMatches
@@ -18,6 +19,7 @@ from detect.inference.torch_engine import TorchEngine
 from detect.models.devices import autocast
 from detect.models.layers import to_input
 from detect.models.network import Network
+from detect.models.specification import ROLES
 from detect.training.cluster import Cluster
 from detect.training.job import Job
 from detect.training.loading import Samples, collate, fully_boxed
@@ -45,7 +47,14 @@ def validate(job: Job, network: Network, affordable: int | None) -> dict[str, fl
     dataset = job.source.dataset
     task = job.run.description.task
     rows = monitored_rows(dataset, job.part.checked, affordable)
-    predictions = score_network(job, network, rows)
+    metrics = accuracy(dataset, rows, score_network(job, network, rows), task, job.model)
+    if not job.kind.role.finds_boxes:
+        return metrics
+    return {"val_loss": job.cluster.agree(_detector_loss(job, network, rows)), **metrics}
+
+
+def accuracy(dataset: Dataset, rows: np.ndarray, predictions: Predictions, task: Task, model: str) -> dict[str, float]:
+    """The metrics that follow from one model's predictions on these rows."""
     images = dataset.images.iloc[rows].reset_index(drop=True)
     cases = images
     columns = predictions.scores()
@@ -54,9 +63,9 @@ def validate(job: Job, network: Network, affordable: int | None) -> dict[str, fl
         cases = dataset.patients.set_index("group").loc[groups]
         columns = pool_by_patient(columns, patient_of_image, task)
     truth = task.truth(cases).to_numpy()
-    scores = np.column_stack([columns[column(job.model, "score", target)] for target in task.targets])
+    scores = np.column_stack([columns[column(model, "score", target)] for target in task.targets])
     auroc = _mean_auroc(scores, truth)
-    if not job.kind.role.finds_boxes:
+    if not ROLES[model].finds_boxes:
         return {"val_loss": _cross_entropy(scores, truth, task), "val_auroc": auroc}
 
     assert predictions.boxes is not None
@@ -64,7 +73,6 @@ def validate(job: Job, network: Network, affordable: int | None) -> dict[str, fl
     matches = BoxMatches(images, true, predictions.boxes, task.findings, ignored=dataset.ignored)
     precisions = matches.average_precisions(Resamples.none(len(images)))
     return {
-        "val_loss": job.cluster.agree(_detector_loss(job, network, rows)),
         "val_auroc": auroc,
         "val_ap50": float(precisions["ap50"][0]),
         "val_ap": float(precisions["ap"][0]),
