@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -20,6 +20,10 @@ from data_tools.memory import reuse_memory
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# Only forked processes start at once and need no `__main__` guard in the user's script,
+# and forking is safe on Linux alone.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 
 @contextmanager
@@ -37,6 +41,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def may_start_processes() -> bool:
+    """A spawned process runs the main script again, which only our own command line is known to allow."""
+    return START_METHOD == "fork" or "detect.cli" in sys.modules
+
+
 def ahead(pool: Executor, work: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]:
     """Like `pool.map`, but never more than `depth` items ahead of the consumer."""
     waiting: deque[Future[R]] = deque()
@@ -52,6 +61,15 @@ def ahead(pool: Executor, work: Callable[[T], R], items: Iterable[T], depth: int
             future.cancel()
 
 
+def in_background(items: Iterator[T]) -> Generator[T, None, None]:
+    """The same items, none of which is None. Another thread makes the next while the consumer works on this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
+
+
 def map_on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     workers = min(cores(), len(items))
     if workers < 2:
@@ -59,11 +77,10 @@ def map_on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         return
     size = max(1, min(32, len(items) // (8 * workers)))
     chunks = (items[start : start + size] for start in range(0, len(items), size))
-    # DICOM parsing holds the GIL, so it needs processes. Only forked ones start at once and need
-    # no `__main__` guard in the user's script, and forking is safe on Linux alone.
+    # DICOM parsing holds the GIL, so it needs processes.
     pool: Executor = (
-        ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker)
-        if sys.platform == "linux"
+        ProcessPoolExecutor(workers, multiprocessing.get_context(START_METHOD), _start_worker)
+        if START_METHOD == "fork"
         else ThreadPoolExecutor(workers)
     )
     with one_opencv_thread(), pool:

@@ -10,6 +10,7 @@ from data_tools.catalogue.files import Files
 from data_tools.console import progress_bar, say
 from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError, some
+from data_tools.parallel import one_opencv_thread
 from data_tools.pixels.read import FORMATS
 from data_tools.results import PAGE_MARK, Kind, output_folder, own_files
 from detect.config import ModelName, Precision, make_config
@@ -17,6 +18,7 @@ from detect.inference.predictor import Predictor, load
 from detect.outputs.pictures import PICTURE_FILES, Pictures
 from detect.outputs.prelabels import PRELABEL_FILES, rank_for_labelling, write_pictures, write_prelabels
 from detect.outputs.truth import TrueBoxes
+from detect.outputs.unfamiliar import unfamiliar_warning
 from detect.outputs.writer import TABLE_FILES, Predicted, Writer
 from detect.report.index import INDEX_FILES, write_index
 
@@ -52,6 +54,7 @@ def predict(
     dicom_sr: bool = False,
     prelabels: int = 0,
     precision: Precision | None = None,
+    device: Literal["cpu", "cuda"] | None = None,
     overwrite: bool = False,
 ) -> Predicted:
     """Score files and folders with a run or its export. A file that fails is recorded, and the rest go on."""
@@ -63,13 +66,13 @@ def predict(
     make_config(group=group)
     paths = [inputs] if isinstance(inputs, str | Path) else inputs
     files = Files.under(paths, without=[out / name for name in own_files(out, _PREDICTIONS)])
-    predictor = load(run, threshold=threshold, only=only, precision=precision)
+    predictor = load(run, threshold=threshold, only=only, precision=precision, device=device)
     if (dicom_sr or prelabels) and "detector" not in predictor.models:
         raise UserError(f"{'--dicom-sr' if dicom_sr else '--prelabels'} writes boxes, and needs a run's detector.")
     true_boxes = TrueBoxes(Dataset.load(truth)) if truth else None
 
     named = [files.root / name for name in files.asked_for]
-    with output_folder(out, _PREDICTIONS, overwrite, named) as staging, progress_bar() as bar:
+    with output_folder(out, _PREDICTIONS, overwrite, named) as staging, progress_bar() as bar, one_opencv_thread():
         catalogue = predictor.catalogue(files, group)
         if not catalogue.having(Fate.IMAGE, Fate.FAILED):
             raise UserError(f"None of the files is an image to score. {_skipped(catalogue)} {FORMATS} are read.")
@@ -123,6 +126,8 @@ def _tell(predicted: Predicted, catalogue: Catalogue, has_detector: bool) -> Non
     if len(incomplete):
         listed = some(incomplete["group"] + " (" + incomplete["problem"] + ")", _MOST_LISTED)
         say(f"Incomplete, and so not called negative: {listed}.")
+    if warning := unfamiliar_warning(predicted.images, predicted.patients):
+        say(warning)
     scored = len(predicted.images) - len(predicted.failed)
     boxes = f", with {len(predicted.boxes):,} boxes" if has_detector else ""
     patients = len(predicted.patients)

@@ -13,7 +13,6 @@ from data_tools.pixels.preprocessing import to_unit
 from detect.extras import no_calls_home, require_extra
 from detect.inference.scoring import Outputs
 from detect.models.specification import ROLES
-from detect.run import EXPORT_FILE as EXPORT_FILE
 
 # Without VNNI, the usual int8 instructions overflow, and scores would depend on the CPU.
 # Weights of 7 bits would avoid that too, at about twice the error.
@@ -34,6 +33,8 @@ def to_onnx_input(pixels: np.ndarray) -> dict[str, np.ndarray]:
 
 class OnnxEngine:
     """Each core takes its own images, which is faster than cores sharing the small layers of one."""
+
+    shares_cores = True
 
     @no_calls_home()
     def __init__(self, folder: Path, models: Sequence[str], suffix: str = ".onnx") -> None:

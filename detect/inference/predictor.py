@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -14,33 +17,49 @@ from data_tools.catalogue.files import Files
 from data_tools.catalogue.names import Pattern
 from data_tools.catalogue.survey import survey
 from data_tools.errors import UserError
-from data_tools.parallel import cores, one_opencv_thread
+from data_tools.parallel import cores, in_background
 from data_tools.pixels.frame import Units, Unreadable, plain_frame
 from data_tools.pixels.raster import displayed_pixels
 from detect.config import ModelName, Precision, make_config
 from detect.evaluation.operating import OperatingPoints
-from detect.inference.onnx_engine import EXPORT_FILE, OnnxEngine
+from detect.inference.engines import graph_engine, load_engine
+from detect.inference.onnx_engine import OnnxEngine
 from detect.inference.result import Result, is_flagged, reading_of
-from detect.inference.scoring import Engine, interpret
+from detect.inference.scoring import Engine, Outputs, interpret
 from detect.inference.stream import Failure, Item, decoded, in_slice_order, with_neighbours
-from detect.run import Description, Run
+from detect.run import EXPORT_FILE, Description, Run
+from detect.run.familiarity import Familiar
+from detect.run.folder import EXPORTED_RUN
 
 Pixels = np.ndarray | Image.Image
 
-# Many images are decoded, then scored, so that decoders and the network seldom compete for cores.
+T = TypeVar("T")
+
+# One chunk is decoded while the one before it is scored, and the one before that is written.
 _CHUNK_IMAGES = 128
 _CHUNK_BYTES = 1 << 25
 _MOST_BYTES = 1 << 28  # of decoded images held at once, even if they make no whole batch
 
 
+class _Batch(NamedTuple):
+    items: list[Item]
+    outputs: Outputs
+
+
 class Predictor:
     def __init__(
-        self, description: Description, operating: OperatingPoints, engine: Engine, models: Sequence[str]
+        self,
+        description: Description,
+        operating: OperatingPoints,
+        engine: Engine,
+        models: Sequence[str],
+        familiar: Familiar | None = None,
     ) -> None:
         self.description = description
         self.operating = operating
         self.engine = engine
         self.models = models
+        self.familiar = familiar
 
     @property
     def _reads_neighbours(self) -> bool:
@@ -61,7 +80,7 @@ class Predictor:
                 raise UserError("Give paths or arrays, not both at once.")
             if self._reads_neighbours:
                 raise UserError("This model reads neighbouring slices: give the ordered slices to predict_series.")
-            return self._results(self._from_arrays(given, units))
+            return self._results(self._batches(self._from_arrays(given, units)))
         results = []
         for result in self.stream(paths):
             if isinstance(result, Failure):
@@ -74,7 +93,7 @@ class Predictor:
         items = self._from_arrays(slices, units)
         if self._reads_neighbours and items:
             items = list(with_neighbours(items, [item.entry for item in items], upright=True))
-        return self._results(items)
+        return self._results(self._batches(items))
 
     def stream(self, paths: str | Path | Sequence[str | Path]) -> Iterator[Result | Failure]:
         """Files and folders of any number, in bounded memory. Each file that failed is told after the results."""
@@ -114,16 +133,20 @@ class Predictor:
         """The results of a catalogue's images. Those that cannot be decoded or mapped become failed entries."""
         preprocessing = self.description.preprocessing
         images = catalogue.having(Fate.IMAGE)
-        with ThreadPoolExecutor(cores()) as pool:
+        with ThreadPoolExecutor(cores()) as pool, ExitStack() as stages:
+
+            def stage(work: Iterator[T]) -> Iterator[T]:
+                return stages.enter_context(closing(in_background(work))) if self.engine.shares_cores else work
+
             if self._reads_neighbours and images:
                 items = decoded(root, in_slice_order(images), preprocessing, pool)
                 items = with_neighbours(items, images, preprocessing.upright)
             else:
                 items = decoded(root, images, preprocessing, pool)
-            while chunk := self._next_chunk(items):
-                yield self._results(chunk)
+            chunks = stage(iter(partial(self._next_chunk, items), []))
+            for batches in stage(map(self._batches, chunks)):
+                yield self._results(batches)
 
-    @one_opencv_thread()
     def _next_chunk(self, items: Iterator[Item]) -> list[Item]:
         batch_size = self.engine.batch_size(self.description.plan.size)
         chunk = []
@@ -151,18 +174,23 @@ class Predictor:
                 raise UserError(f"Array {number}: {error}, or say what its values are with `units`.") from error
         return items
 
-    def _results(self, items: list[Item]) -> list[Result]:
+    def _batches(self, items: list[Item]) -> list[_Batch]:
         size = self.engine.batch_size(self.description.plan.size)
-        return [result for start in range(0, len(items), size) for result in self._batch(items[start : start + size])]
+        groups = (items[start : start + size] for start in range(0, len(items), size))
+        return [_Batch(group, self.engine(np.stack([item.pixels for item in group]))) for group in groups]
 
-    def _batch(self, items: list[Item]) -> Iterator[Result]:
+    def _results(self, batches: list[_Batch]) -> list[Result]:
+        return [result for batch in batches for result in self._interpreted(*batch)]
+
+    def _interpreted(self, items: list[Item], outputs: Outputs) -> Iterator[Result]:
         task = self.description.task
-        outputs = self.engine(np.stack([item.pixels for item in items]))
         scored = interpret(outputs, [item.placement for item in items], task)
         columns = {name: values.tolist() for name, values in self.operating.apply(scored.scores, task).items()}
         for number, item in enumerate(items):
             row = {name: values[number] for name, values in columns.items()}
             boxes = scored.boxes(number, task, self.operating.box_threshold()) if "detector" in self.models else []
+            if self.familiar:
+                row |= self.familiar.columns(item.pixels, item.placement, self.description.plan.slices)
             reading = reading_of(row, task)
             flagged = is_flagged(reading, task)
             yield Result(
@@ -194,18 +222,25 @@ def load(
     precision: Precision | None = None,
     device: str | None = None,
 ) -> Predictor:
-    """A folder written by `train`, run with torch; or by `export`, run with onnxruntime on the CPU."""
+    """A folder written by `train` or by `export`. docs/prediction.md says which engine runs it."""
     asked = make_config(threshold=threshold, only=only, precision=precision, device=device).given()
     exported = (Path(run) / EXPORT_FILE).exists() and not (Path(run) / "run.json").exists()
     loaded = Run.load(run, file=EXPORT_FILE if exported else "run.json")
     models = [only] if only else loaded.description.models
     if models[0] not in loaded.description.models:
         raise UserError(f"{run} has no {only}. Leave out --only.")
-    engine: Engine
     if exported:
-        engine = OnnxEngine(loaded.path, models)
+        loaded, engine = _from_export(loaded, models, as_onnx=precision is not None)
     else:
-        from detect.inference.torch_engine import TorchEngine
+        engine = load_engine(loaded, models, precision=precision, device=device)
+    operating = loaded.operating(asked.get("threshold"))
+    return Predictor(loaded.description, operating, engine, models, Familiar.load(Path(run)))
 
-        engine = TorchEngine.load(loaded, models, precision=precision, device=device)
-    return Predictor(loaded.description, loaded.operating(asked.get("threshold")), engine, models)
+
+def _from_export(export: Run, models: Sequence[str], as_onnx: bool) -> tuple[Run, Engine]:
+    """Its run's own graphs where it has them, with their own thresholds: they are faster than any ONNX form."""
+    if not as_onnx and (export.path / EXPORTED_RUN / EXPORT_FILE).exists():
+        run = Run.load(export.path / EXPORTED_RUN, file=EXPORT_FILE)
+        if engine := graph_engine(run, models, has_weights=False):
+            return run, engine
+    return export, OnnxEngine(export.path, models)

@@ -61,6 +61,11 @@ class Result:
         return Decision(score, probability, bool(positive))
 
     @property
+    def unfamiliar(self) -> bool:
+        """The image is unlike those that the model was trained on."""
+        return bool(self.columns.get("unfamiliar"))
+
+    @property
     def placement(self) -> Placement:
         return self.item.placement
 

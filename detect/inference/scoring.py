@@ -27,6 +27,8 @@ Outputs = dict[str, Detections[np.ndarray] | Classification[np.ndarray]]  # by t
 class Engine(Protocol):
     """Runs a run's networks on `[B, H, W, C]` pixels as the cache holds them."""
 
+    shares_cores: bool  # whether other work may go on meanwhile. Torch's threads on a CPU would all wait for one
+
     def batch_size(self, canvas: tuple[int, int]) -> int: ...
 
     def __call__(self, pixels: np.ndarray) -> Outputs: ...

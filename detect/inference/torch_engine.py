@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from detect.inference.scoring import Outputs
-from detect.models.devices import autocast, explain_out_of_memory, probe, reserve_heap
+from detect.models.backbone import Backbone
+from detect.models.devices import autocast, explain_out_of_memory, has_apple_gpu, probe, reserve_heap
 from detect.models.factory import load_trained
 from detect.models.layers import to_input
 from detect.run import Run
@@ -24,6 +25,7 @@ class TorchEngine:
         self.precision = precision
         self._heap: torch.Tensor | None = None
         self.device = next(next(iter(networks.values())).parameters()).device
+        self.shares_cores = self.device.type != "cpu"
 
     @classmethod
     def load(
@@ -45,7 +47,16 @@ class TorchEngine:
                     layer.bfloat16()  # once, where autocast would do it for every batch
         engine = cls(networks, precision)
         engine._heap = reserve_heap()
+        if device is None and has_apple_gpu():
+            engine.lend_backbones(torch.device("mps"))
         return engine
+
+    def lend_backbones(self, device: torch.device) -> None:
+        """To a device that has no float64, such as Apple's GPU. The heads stay where they are."""
+        for network in self.networks.values():
+            for member in network.get_submodule("members").children():
+                if isinstance(backbone := getattr(member, "backbone", None), Backbone):
+                    member.backbone = _Lent(backbone, device)
 
     def batch_size(self, canvas: tuple[int, int]) -> int:
         return max(1, min(_MOST_IMAGES, _PIXELS_A_BATCH[self.device.type] // math.prod(canvas)))
@@ -59,6 +70,16 @@ class TorchEngine:
             images = to_input(torch.from_numpy(pixels).to(self.device))
             found = {name: network(images) for name, network in self.networks.items()}
             return {name: output._make(part.cpu().numpy() for part in output) for name, output in found.items()}
+
+
+class _Lent(nn.Module):
+    def __init__(self, backbone: Backbone, device: torch.device) -> None:
+        super().__init__()
+        self.backbone = backbone.to(device, torch.float32)
+        self.device = device
+
+    def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
+        return [maps.to(images.device) for maps in self.backbone(images.to(self.device))]
 
 
 def _fold_batch_norms(network: nn.Module) -> None:

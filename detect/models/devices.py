@@ -30,6 +30,10 @@ def probe(device: str | None = None) -> Machine:
     return Machine(device="cpu", name=name, cores=cores(), bf16=bf16, gpu_memory=0)
 
 
+def has_apple_gpu() -> bool:
+    return torch.backends.mps.is_available()
+
+
 def autocast(device: str, precision: str) -> AbstractContextManager[Any]:
     """Convolutions and matrix products in bf16. The weight cache is off because CUDA graphs forbid it."""
     return torch.autocast(device, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False)

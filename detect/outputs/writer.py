@@ -19,6 +19,7 @@ from detect.inference.result import FAILED, Result
 from detect.inference.stream import Failure
 from detect.outputs.linking import finding_table
 from detect.outputs.patients import decision_columns, patient_table
+from detect.outputs.unfamiliar import with_unfamiliar
 
 TABLE_FILES = ("images.csv", "boxes.csv", "patients.csv", "findings.csv", "coco.json")
 _ABOUT = ["result", "group", "series", "position", "width", "height", "overlay", "error"]  # after the scores
@@ -54,6 +55,7 @@ class Writer:
         boxes = pd.DataFrame(self._boxes, columns=["image_id", "class", *CORNERS, "score"])
         boxes["finding"] = link_boxes(scored, boxes, numbered) if len(boxes) else 0
         patients = patient_table(scored, self.catalogue.problems(), self.predictor.operating, task)
+        patients = with_unfamiliar(patients, scored)
         failed = failures(self.root, self.catalogue)
         images = self._with_failures(scored, failed) if failed else scored
 
@@ -78,7 +80,9 @@ class Writer:
             for failure in failed
         ]
         images = pd.concat([scored, pd.DataFrame(rows)], ignore_index=True)
-        return images.astype(dict.fromkeys(["width", "height", *decision_columns(images)], "Int64"))
+        return images.astype(
+            dict.fromkeys([*images.filter(["width", "height", "unfamiliar"]), *decision_columns(images)], "Int64")
+        )
 
 
 def _row(result: Result, overlay: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from detect.evaluation.tables import Predictions
 from detect.inference.predictor import Predictor
 from detect.inference.result import FAILED, INCOMPLETE, NEGATIVE
 from detect.outputs.pictures import Pictures
+from detect.outputs.unfamiliar import is_unfamiliar, unfamiliar_warning
 from detect.report.index_tables import boxed_elsewhere, true_box_table, viewer_tables
 from detect.report.page import Link, counted, write_page
 from detect.report.viewer.content import (
@@ -43,6 +44,7 @@ def write_index(
     predictor: Predictor,
     pictures: Pictures,
 ) -> None:
+    unfamiliar = unfamiliar_warning(images, patients)
     images, patients = viewer_tables(images, patients, pictures.truths)
     write_page(
         folder / "index.html",
@@ -51,6 +53,7 @@ def write_index(
         images=(images["error"] == "").sum(),
         patients=len(patients),
         undecided=_undecided(images, patients),
+        unfamiliar=unfamiliar,
     )
 
 
@@ -117,6 +120,7 @@ def _calls(table: pd.DataFrame, models: Sequence[str], task: Task) -> pd.DataFra
             "result": result.mask(partial, "nothing on this image"),
             "tone": tone,
             "classes": classes.where(tone == Tone.FINDING, ""),
+            "unfamiliar": is_unfamiliar(table),
         }
     )
 

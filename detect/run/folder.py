@@ -1,5 +1,6 @@
 """A run and its files."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,11 @@ from data_tools.results import Kind, own_files, read_description, record
 from detect.evaluation.operating import Evidence, OperatingPoints
 from detect.run import places
 from detect.run.description import FORMAT, Description
+from detect.run.familiarity import FAMILIAR_FILE
 
 RUN_FILE = "run.json"
 EXPORT_FILE = "model.json"  # an export is read as a run, from this file
+EXPORTED_RUN = "openvino"  # the folder of an export that holds its run's graphs
 CONFIG_FILE = "config.yaml"
 EVIDENCE_FILE = "validation.safetensors"
 _HISTORY_FILE = "history.csv"
@@ -31,9 +34,12 @@ _MODEL_FILES = [
     for fold in ("", "-fold[0-9]", "-fold[0-9][0-9]", "-fold100")
     for suffix in ("safetensors", "checkpoint")
 ]
+_GRAPH_PARTS = ("trunk.xml", "trunk.bin", "heads.xml", "heads.bin")
+GRAPH_FILES = [f"graphs/{model}-{part}" for model in ("detector", "classifier") for part in _GRAPH_PARTS]
+_RECORDS = (RUN_FILE, CONFIG_FILE, EVIDENCE_FILE, _HISTORY_FILE, FOLDS_FILE, CARD_FILE, FAMILIAR_FILE)
 RUN = Kind(
     command="train",
-    patterns=(RUN_FILE, CONFIG_FILE, EVIDENCE_FILE, _HISTORY_FILE, FOLDS_FILE, CARD_FILE, *SEEN_FILES, *_MODEL_FILES),
+    patterns=(*_RECORDS, *SEEN_FILES, *_MODEL_FILES, *GRAPH_FILES),
     marker=RUN_FILE,
     mark='"whole_batch_size"',
 )
@@ -70,6 +76,9 @@ class Run:
     def checkpoint(self, member: str) -> Path:
         return self.path / f"{member}.checkpoint"
 
+    def graph_files(self, model: str) -> list[Path]:
+        return [self.path / "graphs" / f"{model}-{part}" for part in _GRAPH_PARTS]
+
     @property
     def history_file(self) -> Path:
         return self.path / _HISTORY_FILE
@@ -85,14 +94,14 @@ class Run:
     def claim(self, *paths: Path) -> None:
         """Record files as the run's just before they are written. What someone else put there is never replaced."""
         own = set(own_files(self.path, RUN))
-        new = [path for path in paths if path.name not in own]
-        if others := [path.name for path in new if path.exists() or path.is_symlink()]:
+        new = {path.relative_to(self.path).as_posix() for path in paths} - own
+        if others := [name for name in sorted(new) if os.path.lexists(self.path / name)]:
             raise UserError(
                 f"Training would replace {some(others)} in {self.path}, which it did not write. "
                 "Move that away, and go on with --resume."
             )
         if new:
-            record(self.path, RUN, own | {path.name for path in new})
+            record(self.path, RUN, own | new)
 
     def save(self) -> None:
         self.claim(self.path / CONFIG_FILE, self.path / RUN_FILE)

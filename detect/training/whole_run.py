@@ -11,14 +11,16 @@ from data_tools.errors import UserError
 from data_tools.results import own_files
 from detect.evaluation.operating import Evidence, OperatingPoints
 from detect.evaluation.tables import Predictions
+from detect.inference.engines import load_engine
 from detect.inference.scoring import CachedImages
-from detect.inference.torch_engine import TorchEngine
 from detect.machine import Machine
 from detect.run import RUN, Run
+from detect.run.familiarity import FAMILIAR_FILE, learn_familiar
 from detect.run.folder import FOLDS_FILE
 from detect.training.checkpoint import progress_of, write_history
 from detect.training.cluster import Cluster
 from detect.training.fit import Observers, Start, fit
+from detect.training.graphs import with_graphs
 from detect.training.job import Job
 from detect.training.parent import Parent
 from detect.training.parts import assign_folds, make_parts
@@ -56,8 +58,10 @@ def train_run(
             fit(job, start, observers)
             cluster.first(partial(run.checkpoint(member).unlink, missing_ok=True))
 
+    run = cluster.first(partial(with_graphs, run, source, parts[0]))
+
     def scored(rows: np.ndarray, fold: int | None = None) -> Predictions:
-        engine = TorchEngine.load(run, fold=fold, device=machine.device)
+        engine = load_engine(run, fold=fold, device=description.config.device)
         return score_together(engine, cached(rows), rows, description.task, cluster)
 
     # Thresholds are set on the model that predicts: an average of folds scores differently from each of them.
@@ -89,8 +93,9 @@ def _folds(run: Run, dataset: Dataset) -> np.ndarray | None:
 def _finish(run: Run, dataset: Dataset, held_out: Predictions, parent: Parent | None) -> Run:
     description = run.description
     evidence = Evidence.gather(dataset, held_out, description.task)
-    run.claim(run.evidence_file, *(run.path / name for name in SEEN_FILES))
+    run.claim(run.evidence_file, run.path / FAMILIAR_FILE, *(run.path / name for name in SEEN_FILES))
     evidence.save(run.evidence_file)
+    learn_familiar(dataset, description.preprocessing).save(run.path)
     inherited = Inherited(parent.run.path, parent.validated()) if parent else None
     write_seen(run.path, dataset, dataset.rows("train", "val"), inherited)
     write_history(run)

@@ -1,0 +1,114 @@
+"""From a trained model to its graph, by following one image through it."""
+
+import warnings
+from typing import Any
+
+import torch
+from timm.layers import LayerNorm2d
+from torch import Tensor, nn
+
+from detect.inference.graphs.runtime import Model, Parts, ops, ov
+from detect.models.classifiers import Classifier
+from detect.models.outputs import Classification
+from detect.run import Description
+
+_TO_CHANNELS_LAST = [0, 2, 3, 1]  # OpenVINO's own order in memory, so that maps pass between parts without a copy
+_TO_CHANNELS_FIRST = [0, 3, 1, 2]
+
+
+class _ChannelNorm(nn.Module):
+    """timm's LayerNorm2d without its two transposes, which take a quarter of a ConvNeXt's time in OpenVINO."""
+
+    def __init__(self, norm: LayerNorm2d) -> None:
+        super().__init__()
+        self.norm = norm
+
+    def forward(self, maps: Tensor) -> Tensor:
+        centred = maps - maps.mean(1, keepdim=True)
+        scale = ((centred * centred).mean(1, keepdim=True) + self.norm.eps).pow(-0.5)
+        return centred * scale * self.norm.weight.view(1, -1, 1, 1) + self.norm.bias.view(1, -1, 1, 1)
+
+
+class _Tapped(nn.Module):
+    """Gives the feature maps at which each view's trunk ends, and then the model's outputs.
+
+    OpenVINO has no float64, so a classifier gives log-odds `[1, views, targets]`, which cannot saturate as scores do.
+    """
+
+    def __init__(self, ensemble: Any) -> None:
+        super().__init__()
+        self.ensemble = ensemble
+        self.maps: list[Tensor] = []
+        self.log_odds: list[Tensor] = []
+        for member in ensemble.members:
+            self._tap(member)
+
+    def _tap(self, member: Any) -> None:
+        def keep_map(module: nn.Module, inputs: Any, output: Any) -> None:
+            self.maps.append(output[-1] if isinstance(output, list) else output)
+
+        def keep_log_odds(module: nn.Module, inputs: Any, logits: Any) -> None:
+            self.log_odds.append(member.log_odds(logits).float())
+
+        if isinstance(member, Classifier):
+            member.backbone.register_forward_hook(keep_map)
+            member.head.register_forward_hook(keep_log_odds)
+        else:
+            member.neck.register_forward_hook(keep_map)
+            member.rpn.tower.register_forward_hook(keep_map)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        self.maps.clear()
+        self.log_odds.clear()
+        output = self.ensemble(pixels.permute(*_TO_CHANNELS_FIRST))
+        if isinstance(output, Classification):
+            return *self.maps, torch.stack(self.log_odds, 1), output.heat
+        return *self.maps, output.boxes, output.scores.float(), output.classes
+
+
+def trace(ensemble: nn.Module, description: Description) -> Parts:
+    """Of a model with fixed shapes, as `load_trained` gives it. The model is changed, and of no further use."""
+    # The converter's parts, since `convert_model` would report to a server if the caller imported OpenVINO first.
+    from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+    from openvino.passes import ConstantFolding, Manager
+
+    for name, layer in list(ensemble.named_modules()):
+        if type(layer) is LayerNorm2d and layer.elementwise_affine:
+            ensemble.set_submodule(name, _ChannelNorm(layer))
+    width, height = description.plan.size
+    example = torch.zeros(1, height, width, description.channels)
+    tapped = _Tapped(ensemble)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        decoder = TorchScriptPythonDecoder(
+            tapped, example_input=example, shared_memory=False, trace_kwargs={"check_trace": False}
+        )
+        frontend = ov.frontend.FrontEndManager().load_by_framework("pytorch")
+        model = frontend.convert(frontend.load(decoder))
+    model.reshape(list(example.shape))
+    folding = Manager()
+    folding.register_pass(ConstantFolding())
+    folding.run_passes(model)
+    return Parts(*map(_simplified, _split(model, len(tapped.maps))))
+
+
+def _split(model: Model, maps: int) -> tuple[Model, Model]:
+    """At the first `maps` outputs."""
+
+    def ends(whole: Model) -> list[Any]:
+        return [result.input_value(0) for result in whole.get_results()]
+
+    trunk = ov.Model([ops.transpose(end, _TO_CHANNELS_LAST) for end in ends(model)[:maps]], model.get_parameters())
+    rest = model.clone()
+    inputs = [ops.parameter(output.shape, ov.Type.f32) for output in trunk.outputs]
+    for end, features in zip(ends(rest)[:maps], inputs, strict=True):
+        end.replace(ops.transpose(features, _TO_CHANNELS_FIRST).output(0))
+    heads = ov.Model(ends(rest)[maps:], inputs)
+    return trunk.clone(), heads.clone()
+
+
+def _simplified(model: Model) -> Model:
+    """Batch norms are merged into weights, and the like, now and not each time that the run is loaded."""
+    from openvino._offline_transformations import apply_moc_transformations
+
+    apply_moc_transformations(model, cf=True)
+    return model
