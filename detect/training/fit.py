@@ -23,6 +23,7 @@ from torch.utils.data import DataLoader
 
 from data_tools.console import progress_bar
 from data_tools.errors import UserError
+from data_tools.parallel import START_METHOD
 from detect.models.factory import build
 from detect.models.network import Network
 from detect.models.specification import DETECTOR
@@ -172,6 +173,7 @@ def _loader(job: Job, progress: Progress) -> DataLoader:
         batch_sampler=batches,
         collate_fn=collate,
         num_workers=job.workers,
+        multiprocessing_context=START_METHOD if job.workers else None,
         pin_memory=job.machine.device == "cuda",
         generator=torch.Generator(),  # or starting it would draw from the network's random state
     )

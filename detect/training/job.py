@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from data_tools.parallel import may_start_processes
 from data_tools.status import has_finding, is_negative, is_unboxed
 from detect.config import Config, Plan
 from detect.inference.scoring import CachedImages
@@ -97,6 +98,8 @@ class Job:
     def workers(self) -> int:
         if self.config.workers is not None:
             return self.config.workers
+        if not may_start_processes():
+            return 0
         if self.machine.device == "cpu":
             return self.machine.cores // _CORES_A_WORKER
         own_cores = self.machine.cores * self.cluster.hosts // self.cluster.size
