@@ -9,6 +9,7 @@ import pandas as pd
 from data_tools.dataset.build import Built
 from data_tools.dataset.draw import block_size
 from data_tools.dataset.folder import DUPLICATES, NOTES, Dataset
+from data_tools.dataset.shortcuts import find_shortcuts
 from data_tools.dataset.splits import LEAKS, split_problems
 from data_tools.errors import UserError, some
 from data_tools.labels.splits import SPLITS
@@ -84,7 +85,14 @@ def _named(notes: pd.DataFrame) -> list[str]:
 
 def checks(built: Built) -> list[Check]:
     dataset = built.dataset
-    return [*_tables(built), *_splits(dataset), *_classes(dataset), *_copies(built), *_prevalence(dataset)]
+    return [
+        *_tables(built),
+        *_splits(dataset),
+        *_classes(dataset),
+        *_copies(built),
+        *_shortcuts(dataset),
+        *_prevalence(dataset),
+    ]
 
 
 def training_problems(dataset: Dataset) -> list[str]:
@@ -215,6 +223,22 @@ def _copies(built: Built) -> Iterator[Check]:
 
 def _members(pairs: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(pairs[["image_id", "other_id"]].to_numpy().ravel()))
+
+
+def _shortcuts(dataset: Dataset) -> Iterator[Check]:
+    shortcuts = find_shortcuts(dataset)
+    for found in shortcuts.found:
+        label = f"the class {found.target}" if found.target else "a finding"
+        shares = [f"{counts[1]:,} of {counts.sum():,}" for counts in (found.with_value, found.without_value)]
+        text = (
+            f"Shortcut: {found.clue} alone tells {label}, with an AUROC of {found.auroc:.2f} on held-out patients. "
+            f"Patients who have it: {shares[0]} with {found.value}, and {shares[1]} others. A model can learn this "
+            "in place of the finding, and the test split will not show it. Take every label from the same sources, "
+            "or test on data from elsewhere."
+        )
+        yield Check(False, text, found.images)
+    if clean := [clue for clue in shortcuts.clues if all(clue != found.clue for found in shortcuts.found)]:
+        yield Check(True, f"No shortcut to the label was found in: {', '.join(clean)}.")
 
 
 def _prevalence(dataset: Dataset) -> Iterator[Check]:
