@@ -17,7 +17,7 @@ from data_tools.pixels.frame import Frame, Unreadable
 from data_tools.pixels.geometry import Size
 from data_tools.pixels.preprocessing import Preprocessing
 from detect.report.page import data_uri
-from detect.report.viewer.content import Coded, PictureSet
+from detect.report.viewer.content import Coded, Layout, PictureSet
 
 _FINE_QUALITY = 92  # of JPEG, where there is room
 _QUALITY = 80  # below it, a smaller picture looks better than a coarser one
@@ -25,6 +25,7 @@ _LEAST_QUALITY = 65  # for a picture that is too large even at its least size
 _SHRINK_MARGIN = 0.95  # a smaller picture takes more bytes for each pixel
 _LEAST_SIDE = 384  # below it, a small finding cannot be judged
 _MOST_SIDE = 1600
+_CONTEXT = 2  # slices on each side of a listed one: enough to tell a lesion from a vessel or a partial volume
 _MEGABYTE = 10**6
 _MOST_THREADS = 8  # each may hold a decoded volume
 
@@ -178,6 +179,18 @@ def _fit(windows: list[np.ndarray], share: float) -> tuple[list[str], int]:
 
 def _bytes(uris: Sequence[str]) -> int:
     return sum(map(len, uris))
+
+
+def context_rows(listed: np.ndarray, layout: Layout) -> list[int]:
+    """The slices around those listed, the nearest first."""
+    series = layout.series
+    rows = []
+    for distance in range(1, _CONTEXT + 1):
+        centres = listed.repeat(2)
+        near = (centres + np.tile([-distance, distance], len(listed))).clip(0, len(series) - 1)
+        same_series = (series[near] == series[centres]) & (series[near] >= 0)
+        rows += near[same_series & (layout.patient[near] == layout.patient[centres])].tolist()
+    return rows
 
 
 def taking_turns(lists: Sequence[np.ndarray]) -> np.ndarray:
