@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 _MOST_ALIASES = 2  # groups that one ID may span, however few groups there are in all
 
@@ -37,5 +35,7 @@ def links_to_first(keys: pd.Series) -> np.ndarray:
 
 def components(count: int, links: np.ndarray) -> np.ndarray:
     """A number for each of `count` things, equal for those that `[M, 2]` links connect."""
+    from scipy.sparse import coo_array, csgraph  # slow to load, and not needed to predict
+
     graph = coo_array((np.ones(len(links)), (links[:, 0], links[:, 1])), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
+    return csgraph.connected_components(graph, directed=False)[1]

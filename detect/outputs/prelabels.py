@@ -8,7 +8,6 @@ from xml.sax.saxutils import quoteattr
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr
 
 from data_tools.catalogue.entry import Entry, grouped
 from data_tools.files import write_json, write_text
@@ -31,6 +30,8 @@ def rank_for_labelling(images: pd.DataFrame) -> pd.DataFrame:
     A label helps most where the models are unsure or disagree. A patient's images are much alike, so the
     second of them counts half, the third a third, and so on.
     """
+    from scipy.special import entr  # slow to load, and `predict` seldom needs it
+
     images = images[images["result"] != FAILED]
     chances = images.filter([column("detector", "probability"), column("classifier", "probability")]).astype(float)
     mean = chances.mean(axis=1)

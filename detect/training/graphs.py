@@ -124,7 +124,7 @@ class _Trial:
         parts = tracing.trace(load_trained(self.run, self.model), description)
         rounded = []
         if description.config.cpu_graph == "int8":
-            rounded = int8.round_layers(parts.trunk, map(self.source.read, self.examples))
+            rounded = int8.round_layers(parts.trunk, [self.source.read(row) for row in self.examples])
         quietest_first = np.argsort([layer.noise for layer in rounded]).tolist()
         for count in sorted({round(share * len(rounded)) for share in _INT8_SHARES} - {0}, reverse=True):
             trunk = int8.with_int8(parts.trunk, rounded, quietest_first[:count])

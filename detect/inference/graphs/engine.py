@@ -18,48 +18,53 @@ from detect.models.outputs import Classification, Detections
 from detect.models.specification import ROLES
 from detect.run import Description, Run
 
-_PIXELS_A_CORE = 2**20  # in a batch
-_MOST_IMAGES_A_CORE = 16
+_PIXELS_A_CORE = 2**21  # in a batch
+_MOST_LANES_A_CORE = 8
 _MOST_IMAGES = 256
 
 
 class _Lane:
-    """What one image goes through. The heads read the trunk's outputs in place."""
+    """What a few images go through together. The heads read the trunk's outputs in place."""
 
     def __init__(self, trunk: Any, heads: Any) -> None:
         self.trunk = trunk.create_infer_request()
         self.heads = heads.create_infer_request()
         for number, features in enumerate(self.trunk.output_tensors):
             self.heads.set_input_tensor(number, features)
-        self.image = self.trunk.get_input_tensor().data[0]
+        self.images = self.trunk.get_input_tensor().data
         self.outputs = [tensor.data for tensor in self.heads.output_tensors]
+
+    def start(self, pixels: np.ndarray) -> None:
+        self.trunk.wait()  # either may still be busy, after Ctrl-C
+        self.heads.wait()
+        self.images[: len(pixels)] = to_unit(pixels)
+        self.images[len(pixels) :] = 0
+        self.trunk.start_async()
 
 
 class _Network:
-    def __init__(self, parts: Parts, bf16: bool) -> None:
-        self._trunk = compiled(parts.trunk, bf16)
-        self._heads = compiled(parts.heads)
+    def __init__(self, trunk: Any, heads: Any) -> None:
+        self._new_lane = partial(_Lane, trunk, heads)
         self._lanes: list[_Lane] = []
+        self.images_a_lane = trunk.input().shape[0]
 
-    def start(self, images: np.ndarray) -> list[_Lane]:
+    def start(self, pixels: np.ndarray) -> list[_Lane]:
         """All are queued at once, so that the cores never wait for Python."""
-        self._lanes += [_Lane(self._trunk, self._heads) for _ in range(len(images) - len(self._lanes))]
-        lanes = self._lanes[: len(images)]
-        for lane, image in zip(lanes, images, strict=True):
-            lane.trunk.wait()  # it may still be busy, after Ctrl-C
-            lane.heads.wait()
-            lane.image[...] = to_unit(image)
-            lane.trunk.start_async()
+        starts = range(0, len(pixels), self.images_a_lane)
+        self._lanes += [self._new_lane() for _ in starts[len(self._lanes) :]]
+        lanes = self._lanes[: len(starts)]
+        for lane, start in zip(lanes, starts, strict=True):
+            lane.start(pixels[start : start + self.images_a_lane])
         return lanes
 
 
-def _finish(lanes: list[_Lane]) -> list[np.ndarray]:
+def _finish(lanes: list[_Lane], count: int) -> list[np.ndarray]:
     for lane in lanes:
         lane.trunk.wait()
         lane.heads.start_async()
     for lane in lanes:
         lane.heads.wait()
-    return [np.concatenate(arrays) for arrays in zip(*(lane.outputs for lane in lanes), strict=True)]
+    return [np.concatenate(arrays)[:count] for arrays in zip(*(lane.outputs for lane in lanes), strict=True)]
 
 
 class GraphEngine:
@@ -68,19 +73,23 @@ class GraphEngine:
     shares_cores = True
 
     def __init__(self, graphs: Mapping[str, Parts], description: Description) -> None:
-        build = partial(_Network, bf16=description.plan.precision == "bf16" and has_bf16())
-        with ThreadPoolExecutor(len(graphs)) as pool:
-            self._networks = dict(zip(graphs, pool.map(build, graphs.values()), strict=True))
+        bf16 = description.plan.precision == "bf16" and has_bf16()
+        with ThreadPoolExecutor(cores()) as pool:
+            trunks = pool.map(partial(compiled, bf16=bf16), [parts.trunk for parts in graphs.values()])
+            heads = pool.map(compiled, [parts.heads for parts in graphs.values()])
+            self._networks = dict(zip(graphs, map(_Network, trunks, heads), strict=True))
         self._soften_logits = description.soften_logits
         self._lock = Lock()
 
     def batch_size(self, canvas: tuple[int, int]) -> int:
-        return min(_MOST_IMAGES, cores() * max(1, min(_MOST_IMAGES_A_CORE, _PIXELS_A_CORE // math.prod(canvas))))
+        a_lane = max(network.images_a_lane for network in self._networks.values())
+        lanes_a_core = np.clip(_PIXELS_A_CORE // (a_lane * math.prod(canvas)), 1, _MOST_LANES_A_CORE)
+        return min(_MOST_IMAGES, a_lane * int(lanes_a_core) * cores())
 
     def __call__(self, pixels: np.ndarray) -> Outputs:
         with self._lock:
             started = {model: network.start(pixels) for model, network in self._networks.items()}
-            return {model: self._output(model, *_finish(lanes)) for model, lanes in started.items()}
+            return {model: self._output(model, *_finish(lanes, len(pixels))) for model, lanes in started.items()}
 
     def _output(self, model: str, *arrays: np.ndarray) -> Detections[np.ndarray] | Classification[np.ndarray]:
         if ROLES[model].finds_boxes:

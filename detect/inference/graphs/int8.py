@@ -4,7 +4,7 @@ Each input channel has a step of its own, which the weights absorb (SmoothQuant,
 large channels cost the others no precision. The mean error that rounding the weights leaves is taken out of the bias.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +15,6 @@ from detect.inference.graphs.runtime import Model, compiled, has_bf16, ops, ov
 
 _LEVELS = 256
 _HIGHEST_WEIGHT = 63  # 7 bits. With 8, sums overflow on a CPU without VNNI, and scores would depend on the CPU
-_HEADROOM = 1.0
-_ALPHA = 0.5
 _TINY = 1e-8
 _LEAST_SHARE = 0.02  # of the widest channel's range. One that was silent on the examples may not be on other images
 
@@ -44,7 +42,7 @@ class Rounded:
     noise: float  # the share of its output's variance that rounding is expected to add
 
 
-def round_layers(trunk: Model, examples: Iterable[np.ndarray]) -> list[Rounded]:
+def round_layers(trunk: Model, examples: Sequence[np.ndarray]) -> list[Rounded]:
     """Every layer that can be int8, from `[H, W, C]` pixels."""
     seen = _observe(trunk, examples)
     return [_rounded(layer, inputs) for layer, inputs in zip(_layers(trunk), seen, strict=True)]
@@ -63,7 +61,7 @@ def with_int8(trunk: Model, rounded: list[Rounded], chosen: Collection[int]) -> 
 def _layers(trunk: Model) -> list[Any]:
     """Not the first, which sees pixels of more than 8 bits, nor those on a pooled map, which cost next to nothing."""
     layers = []
-    past_first: set[Any] = set()
+    past_first: set[str] = set()
     for node in trunk.get_ordered_ops():
         is_later = any(source.get_node().get_name() in past_first for source in node.input_values())
         is_layer = _is_convolution(node) or node.get_type_name() == "MatMul" and node.get_attributes()["transpose_b"]
@@ -71,7 +69,7 @@ def _layers(trunk: Model) -> list[Any]:
             past_first.add(node.get_name())
         if is_layer and is_later and node.input_value(1).get_node().get_type_name() == "Constant":
             shape = list(node.input_value(0).shape)
-            if np.prod(shape) > shape[_channel_axis(node)]:
+            if np.prod(shape) > trunk.input().shape[0] * shape[_channel_axis(node)]:
                 layers.append(node)
     return layers
 
@@ -84,7 +82,7 @@ def _channel_axis(layer: Any) -> int:
     return 1 if _is_convolution(layer) else len(layer.input_value(0).shape) - 1
 
 
-def _observe(trunk: Model, examples: Iterable[np.ndarray]) -> list[Inputs]:
+def _observe(trunk: Model, examples: Sequence[np.ndarray]) -> list[Inputs]:
     trunk = trunk.clone()
     summaries = []
     for layer in _layers(trunk):
@@ -95,8 +93,11 @@ def _observe(trunk: Model, examples: Iterable[np.ndarray]) -> list[Inputs]:
     if not summaries:
         return []
     request = compiled(ov.Model(summaries, trunk.get_parameters()), has_bf16()).create_infer_request()
-    by_example = [request.infer([to_unit(pixels)[None]]).to_tuple() for pixels in examples]
-    found = [np.array(summary, float) for summary in zip(*by_example, strict=True)]
+    shape = tuple(trunk.input().shape)
+    batches = (examples[start : start + shape[0]] for start in range(0, len(examples), shape[0]))
+    # `resize` fills a last, short batch by repeating it.
+    by_batch = [request.infer([np.resize(to_unit(np.stack(batch)), shape)]).to_tuple() for batch in batches]
+    found = [np.array(summary, float) for summary in zip(*by_batch, strict=True)]
     return [
         Inputs(low.min(0), high.max(0), mean.mean(0), (square.mean(0) - mean.mean(0) ** 2).clip(0))
         for low, high, mean, square in zip(found[::4], found[1::4], found[2::4], found[3::4], strict=True)
@@ -106,8 +107,8 @@ def _observe(trunk: Model, examples: Iterable[np.ndarray]) -> list[Inputs]:
 def _rounded(layer: Any, inputs: Inputs) -> Rounded:
     stored = layer.input_value(1).get_node().data
     weights = stored.reshape(*stored.shape[:2], -1).astype(float)
-    low = np.minimum(inputs.low, 0) * _HEADROOM
-    high = np.maximum(inputs.high, 0) * _HEADROOM
+    low = np.minimum(inputs.low, 0)
+    high = np.maximum(inputs.high, 0)
     # Padding is with zeros, so there the input cannot be shifted.
     is_padded = _is_convolution(layer) and any(layer.get_pads_begin() + layer.get_pads_end())
     is_signed = is_padded and low.any()
@@ -140,7 +141,7 @@ def _steps(spans: np.ndarray, weights: np.ndarray) -> np.ndarray:
     spans = spans.clip(max(_LEAST_SHARE * np.median(spans), _TINY))
     sizes = np.abs(weights).max(2)
     columns = (sizes / sizes.max(1, keepdims=True).clip(_TINY)).max(0).clip(_LEAST_SHARE)
-    balance = spans**_ALPHA / columns ** (1 - _ALPHA)
+    balance = np.sqrt(spans / columns)
     return balance * (spans / balance).max() / (_LEVELS - 2)  # one level is lost in making zero exact
 
 

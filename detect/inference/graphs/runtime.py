@@ -17,9 +17,9 @@ Model = Any  # openvino.Model
 
 
 class Parts(NamedTuple):
-    """Each takes one image."""
+    """Both take the same, fixed number of images."""
 
-    trunk: Model  # `[1, H, W, C]` pixels in [0, 1] to feature maps. It may run in int8 and bf16
+    trunk: Model  # `[B, H, W, C]` pixels in [0, 1] to feature maps. It may run in int8 and bf16
     heads: Model  # from those maps on: the last layers and box arithmetic, always in float32
 
     @classmethod

@@ -1,5 +1,6 @@
-"""From a trained model to its graph, by following one image through it."""
+"""From a trained model to its graph, by following a few images through it."""
 
+import math
 import warnings
 from typing import Any
 
@@ -12,6 +13,8 @@ from detect.models.classifiers import Classifier
 from detect.models.outputs import Classification
 from detect.run import Description
 
+_PIXELS_AT_ONCE = 2**18
+_MOST_IMAGES = 4
 _TO_CHANNELS_LAST = [0, 2, 3, 1]  # OpenVINO's own order in memory, so that maps pass between parts without a copy
 _TO_CHANNELS_FIRST = [0, 3, 1, 2]
 
@@ -32,7 +35,7 @@ class _ChannelNorm(nn.Module):
 class _Tapped(nn.Module):
     """Gives the feature maps at which each view's trunk ends, and then the model's outputs.
 
-    OpenVINO has no float64, so a classifier gives log-odds `[1, views, targets]`, which cannot saturate as scores do.
+    OpenVINO has no float64, so a classifier gives log-odds `[B, views, targets]`, which cannot saturate as scores do.
     """
 
     def __init__(self, ensemble: Any) -> None:
@@ -76,7 +79,7 @@ def trace(ensemble: nn.Module, description: Description) -> Parts:
         if type(layer) is LayerNorm2d and layer.elementwise_affine:
             ensemble.set_submodule(name, _ChannelNorm(layer))
     width, height = description.plan.size
-    example = torch.zeros(1, height, width, description.channels)
+    example = torch.zeros(_images_at_once(description), height, width, description.channels)
     tapped = _Tapped(ensemble)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         decoder = TorchScriptPythonDecoder(
@@ -89,6 +92,11 @@ def trace(ensemble: nn.Module, description: Description) -> Parts:
     folding.register_pass(ConstantFolding())
     folding.run_passes(model)
     return Parts(*map(_simplified, _split(model, len(tapped.maps))))
+
+
+def _images_at_once(description: Description) -> int:
+    """A few small images share the cost of fetching each layer's weights, which makes them a fifth faster."""
+    return min(_MOST_IMAGES, max(1, _PIXELS_AT_ONCE // math.prod(description.plan.size)))
 
 
 def _split(model: Model, maps: int) -> tuple[Model, Model]:
