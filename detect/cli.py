@@ -82,6 +82,7 @@ def train(
     seed: Annotated[int | None, _option("N", "Seeds the weights, sampling and augmentation.")] = None,
     folds: Annotated[int | None, _option("K", "Cross-validate by patient, outside the test split.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint in --out.")] = False,
+    from_run: Annotated[Path | None, _option("RUN", "Fine-tune this earlier run.", "--from")] = None,
     config: Recipe = None,
     set: Set = None,
     overwrite: Overwrite = False,
@@ -98,8 +99,14 @@ def compare(
         Path | None, _option("DATASET", "Another dataset, or the run's own if moved.", "--dataset")
     ] = None,
     predictions: Annotated[list[str] | None, _option("NAME=FOLDER|COCO_JSON", "Another tool's predictions.")] = None,
+    endpoint: Annotated[
+        str | None, _option("CLASS[:OTHER]", "Judge by this class against the rest, or against OTHER.")
+    ] = None,
+    level: Annotated[str | None, _option("image|patient", "Judge by images (the default) or by patients.")] = None,
     threshold: Threshold = None,
-    subgroup: Annotated[list[str] | None, _option("COLUMN", "Also score by this column of the labels.")] = None,
+    subgroup: Annotated[
+        list[str] | None, _option("COLUMN", "Also score by this column of the labels, or by sex, age, scanner...")
+    ] = None,
     set: Set = None,
     overwrite: Overwrite = False,
 ) -> None:

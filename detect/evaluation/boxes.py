@@ -60,6 +60,8 @@ class BoxMatches:
         self.partner = np.where(self.excused, -1, partner)
         self.hit = self.partner[_AT_50] >= 0
         self.false = ~self.hit & ~self.excused[_AT_50]
+        self.loose_partner = self.partner[_LOOSE]
+        self.loosely_excused = self.excused[_LOOSE]
 
     def metrics(self, resamples: Resamples, threshold: float) -> dict[str, Estimate]:
         """Every metric of the level `box`."""
@@ -129,10 +131,10 @@ class BoxMatches:
 
     def on_finding(self, resamples: Resamples, threshold: float) -> Estimate:
         """Of the boxed images that show a box, the share where one lies on a finding, at the loose IoU."""
-        shown = (self.found["score"] >= threshold).to_numpy() & ~self.excused[_LOOSE]
+        shown = (self.found["score"] >= threshold).to_numpy() & ~self.loosely_excused
         rows = self.found["row"].to_numpy()
         flagged = np.intersect1d(rows[shown], self.true["row"])
-        right = np.isin(flagged, rows[shown & (self.partner[_LOOSE] >= 0)])
+        right = np.isin(flagged, rows[shown & (self.loose_partner >= 0)])
         return Estimate.share(right, resamples.of(flagged), "no boxed image shows a box")
 
     def froc_curve(self) -> tuple[np.ndarray, np.ndarray]:

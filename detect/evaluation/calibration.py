@@ -4,9 +4,12 @@ import numpy as np
 from scipy.special import expit, logit
 
 from data_tools.settings import Settings
+from data_tools.task import column
 from detect.evaluation.rules import Rule
 
 DEFAULT_THRESHOLD = 0.5
+NO_POSITIVE = "validation has no positive case"
+_NO_NEGATIVE = "validation has no negative case"
 _FORMAT_1_CLIP = 1e-7
 _LEAST_REACH = 16.2  # the log-odds of that clip, so that nothing inside it is compressed
 _PROBABILITY_REACH = 20.0  # a float64 probability is exactly 1 from log-odds of 37
@@ -35,6 +38,14 @@ class Point(Settings):
         """Calibrated log-odds, in the order of the scores and without new ties."""
         return self.slope * self._inputs(np.asarray(scores, float)) + self.intercept
 
+    def columns(self, scores: np.ndarray, model: str, target: str) -> dict[str, np.ndarray]:
+        """The score, the probability and the decision, named as in a table of predictions."""
+        return {
+            column(model, "score", target): scores,
+            column(model, "probability", target): probability(self.logits(scores)),
+            column(model, "positive", target): (scores >= self.threshold).astype(np.int8),
+        }
+
     @classmethod
     def fit(cls, scores: np.ndarray, truth: np.ndarray, rule: Rule, floor: float = 0) -> "Point":
         """`truth` is 1, 0 or NaN; rows with NaN are left out."""
@@ -50,8 +61,7 @@ class Point(Settings):
             threshold=rule.value if rule.kind == "fixed" else DEFAULT_THRESHOLD,
         )
         if positive.all() or not positive.any():
-            lacking = "negative" if positive.any() else "positive"
-            return point.model_copy(update={"caveat": f"validation has no {lacking} case"})
+            return point.model_copy(update={"caveat": _NO_NEGATIVE if positive.any() else NO_POSITIVE})
         slope, intercept = _platt_scaling(point._inputs(scores), positive)
         threshold = rule.pick(scores, positive)
         return point.model_copy(update={"slope": slope, "intercept": intercept, "threshold": threshold})

@@ -8,7 +8,7 @@ import pandas as pd
 
 from data_tools.status import has_finding, is_negative
 from data_tools.task import ANY, Task, column
-from detect.evaluation.intervals import Estimate, Scale, mean_over_classes
+from detect.evaluation.intervals import Bounds, Estimate, Scale, mean_over_classes
 from detect.evaluation.ranking import Ranking
 from detect.evaluation.resampling import Resamples, ratio
 
@@ -25,13 +25,7 @@ def classification_metrics(
 ) -> Metrics:
     """For "any finding", for each class as `METRIC:CLASS`, and their means as `macro_METRIC`."""
     by_target = {
-        target: binary_metrics(
-            truth.to_numpy(),
-            scores=columns[column(model, "score", target)],
-            probabilities=columns[column(model, "probability", target)],
-            decisions=columns[column(model, "positive", target)],
-            resamples=resamples,
-        )
+        target: target_metrics(truth.to_numpy(), columns, model, target, resamples)
         for target, truth in task.truth(table).items()
         if column(model, "score", target) in columns
     }
@@ -43,6 +37,18 @@ def classification_metrics(
     if column(model, "class") in columns:
         result |= _multi_class(table, columns[column(model, "class")], task, resamples)
     return result
+
+
+def target_metrics(
+    truth: np.ndarray, columns: Mapping[str, np.ndarray], model: str, target: str, resamples: Resamples
+) -> Metrics:
+    return binary_metrics(
+        truth,
+        scores=columns[column(model, "score", target)],
+        probabilities=columns[column(model, "probability", target)],
+        decisions=columns[column(model, "positive", target)],
+        resamples=resamples,
+    )
 
 
 def binary_metrics(
@@ -68,6 +74,13 @@ def _of_scores(positive: np.ndarray, scores: np.ndarray, resamples: Resamples) -
         "auroc": Estimate(resamples.map(ranking.auroc), min(ill, well), lacking),
         "average_precision": Estimate(resamples.map(ranking.average_precision), ill, lacking),
     }
+
+
+def roc_band(positive: np.ndarray, scores: np.ndarray, resamples: Resamples, rates: np.ndarray) -> Bounds:
+    """The interval of the sensitivity at each false positive rate, each on its own."""
+    ranking = Ranking(scores, positive, resamples.units, resamples.count)
+    values = resamples.map(lambda weights: ranking.roc(weights, rates))
+    return Estimate(values, resamples.of(positive).effective_patients).bounds()
 
 
 def _of_decisions(positive: np.ndarray, flagged: np.ndarray, resamples: Resamples) -> Metrics:

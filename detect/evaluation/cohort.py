@@ -1,6 +1,5 @@
 """The images that are scored, with their truth and the resamples that every model shares."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,6 +20,7 @@ class Cohort:
     ignored: pd.DataFrame
     patients: pd.DataFrame  # in the order of their first images
     resamples: Resamples
+    numbered: bool = False  # the positions of slices are their numbers
 
     @classmethod
     def of(cls, dataset: Dataset, rows: np.ndarray, task: Task, resamples: int) -> "Cohort":
@@ -32,6 +32,7 @@ class Cohort:
             ignored=dataset.ignored,
             patients=_patients_of(images, dataset.patients),
             resamples=Resamples.draw(images["cluster"], resamples),
+            numbered=bool(dataset.settings.get("series")),
         )
 
     def part(self, selected: np.ndarray) -> "Cohort":
@@ -53,10 +54,6 @@ class Cohort:
             return self.images, self.resamples
         _, first_images = np.unique(self.patient_of_image, return_index=True)
         return self.patients, self.resamples.of(first_images)
-
-    def patients_with(self, kind_of_image: Callable[[pd.Series], pd.Series]) -> int:
-        """By a predicate of data_tools/status.py. Patients tied by a shared image count once."""
-        return self.images["cluster"][kind_of_image(self.images["status"])].nunique()
 
 
 def _patients_of(images: pd.DataFrame, patients: pd.DataFrame) -> pd.DataFrame:

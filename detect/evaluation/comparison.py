@@ -1,24 +1,33 @@
 """Measuring several sources of predictions on one cohort."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 
+import numpy as np
 import pandas as pd
 
 from data_tools.dataset.folder import Dataset
 from data_tools.task import Task
 from detect.evaluation.cohort import Cohort
+from detect.evaluation.endpoint import EndpointPoints
 from detect.evaluation.evidence import Evidence
 from detect.evaluation.intervals import OverSeeds, Uncertain
 from detect.evaluation.measure import Key, Measured, Results, always_positive, measure, metric_table
 from detect.evaluation.operating import OperatingPoints
+from detect.evaluation.question import ENDPOINT, Question
+from detect.evaluation.subgroups import Division
 from detect.evaluation.tables import Predictions
-from detect.evaluation.verdict import verdict
+from detect.evaluation.verdict import Patients, verdict
 
 POOLED = "pooled"  # the name of the mean over seeds
 _PAIRS = [("detector", "classifier"), ("fused", "detector"), ("fused", "classifier")]
-_COMPARED = ("auroc", "average_precision", "sensitivity", "specificity", "f1", "macro_auroc", "ap", "ap50", "froc")
+_OF_CASES = ("auroc", "average_precision", "sensitivity", "specificity", "f1")
+_COMPARED = (
+    *_OF_CASES,
+    *(f"{name}:{ENDPOINT}" for name in _OF_CASES),
+    *("macro_auroc", "ap", "ap50", "froc", "lesion_froc"),
+)
 
 Numbers = dict[tuple[str, str, str], Uncertain]  # as Results, with differences and means over seeds too
 
@@ -34,9 +43,11 @@ class Source:
     recipe: str | None = None  # runs with the same recipe differ in their seed alone
     seed: int = 0
     out_of_fold: Predictions | None = None  # each image scored by the fold that held it out
+    endpoint: EndpointPoints | None = None
 
-    def measure(self, cohort: Cohort, predictions: Predictions, loose_iou: float) -> Measured:
-        return measure(replace(cohort, task=self.task), predictions, self.operating, loose_iou)
+    def measure(self, cohort: Cohort, loose_iou: float, boxes: bool = True) -> Measured:
+        predictions = self.test if boxes else Predictions(self.test.images, None)
+        return measure(replace(cohort, task=self.task), predictions, self.operating, loose_iou, self.endpoint)
 
 
 @dataclass(frozen=True)
@@ -44,17 +55,51 @@ class Comparison:
     verdict: str
     metrics: pd.DataFrame
     differences: pd.DataFrame
-    baseline: pd.DataFrame
-    subgroups: pd.DataFrame
-    out_of_fold: pd.DataFrame
     sources: list[Source]
     measured: list[Measured]
+    question: Question
+    baseline: pd.DataFrame = field(default_factory=pd.DataFrame)
+    subgroups: pd.DataFrame = field(default_factory=pd.DataFrame)
+    out_of_fold: pd.DataFrame = field(default_factory=lambda: metric_table({}))
+    out_of_fold_differences: pd.DataFrame = field(default_factory=lambda: metric_table({}, p_values=True))
+    out_of_fold_verdict: str = ""
+
+    @property
+    def subgroup_columns(self) -> list[str]:
+        return list(self.subgroups["column"].unique()) if len(self.subgroups) else []
 
 
 def run_comparison(
-    dataset: Dataset, cohort: Cohort, sources: list[Source], loose_iou: float, subgroups: dict[str, pd.Series]
+    dataset: Dataset,
+    cohort: Cohort,
+    sources: list[Source],
+    loose_iou: float,
+    subgroups: Sequence[Division],
+    question: Question,
 ) -> Comparison:
-    measured = [source.measure(cohort, source.test, loose_iou) for source in sources]
+    comparison = replace(
+        _compared(cohort, sources, loose_iou, question),
+        baseline=metric_table(always_positive(cohort, question.endpoint)),
+        subgroups=_subgroup_table(cohort, sources, subgroups, loose_iou),
+    )
+    folded = []
+    for rows, alike in _out_of_fold_sources(dataset, sources).items():
+        held_out = Cohort.of(dataset, np.array(rows), cohort.task, cohort.resamples.draws)
+        folded.append(_compared(held_out, alike, loose_iou, question, subject="For the models of the folds"))
+    if not folded:
+        return comparison
+    return replace(
+        comparison,
+        out_of_fold=pd.concat([part.metrics for part in folded], ignore_index=True),
+        out_of_fold_differences=pd.concat([part.differences for part in folded], ignore_index=True),
+        out_of_fold_verdict=f"Out of fold: {folded[0].verdict}",
+    )
+
+
+def _compared(
+    cohort: Cohort, sources: list[Source], loose_iou: float, question: Question, subject: str = ""
+) -> Comparison:
+    measured = [source.measure(cohort, loose_iou) for source in sources]
     results: Results = {}
     for source, found in zip(sources, measured, strict=True):
         results |= _named(found.results, source.prefix)
@@ -63,20 +108,26 @@ def run_comparison(
     by_seed = _seeds_of_first(sources, measured)
     means = _over_seeds(by_seed)
     mean_gaps = _over_seeds([_differences(of_seed, _PAIRS) for of_seed in by_seed])
-    pooled_primary = mean_gaps.get(Key(f"{POOLED}/detector minus classifier", "image", "auroc"))
-    if pooled_primary is None:
-        sentence = _single_verdict(results, cohort, say_which=len(sources) > 1)
+    patients = Patients.of(cohort, question)
+    pooled_primary = mean_gaps.get(Key(f"{POOLED}/detector minus classifier", question.level, question.metric("auroc")))
+    if pooled_primary is not None:
+        sentence = verdict(pooled_primary, question, patients, seeds=len(by_seed))
+    elif pair := _primary_pair(results, question):
+        detector, classifier = pair
+        primary = results[detector] - results[classifier]
+        gaps[Key(f"{detector.model} minus {classifier.model}", detector.level, detector.metric)] = primary
+        sentence = verdict(primary, question, patients, subject=subject)
+        if len(sources) > 1:
+            sentence = f"{detector.model} against {classifier.model}: {sentence}"
     else:
-        sentence = verdict(pooled_primary, cohort, seeds=len(by_seed))
+        sentence = verdict(None, question, patients)
     return Comparison(
         verdict=sentence,
         metrics=metric_table({**results, **means}),
         differences=metric_table(gaps | mean_gaps, p_values=True),
-        baseline=metric_table(always_positive(cohort)),
-        subgroups=_subgroup_table(cohort, sources, subgroups, loose_iou),
-        out_of_fold=_out_of_fold_table(dataset, cohort, sources, loose_iou),
         sources=sources,
         measured=measured,
+        question=question,
     )
 
 
@@ -118,42 +169,46 @@ def _over_seeds(by_seed: Sequence[Mapping[tuple[str, str, str], Uncertain]]) -> 
     }
 
 
-def _single_verdict(results: Results, cohort: Cohort, say_which: bool) -> str:
-    """Within the first source that has both models; else across two."""
-    aurocs = {model: found for (model, *what), found in results.items() if what == ["image", "auroc"]}
-    derived = [name for name in aurocs if name.endswith("detector")]
-    direct = [name for name in aurocs if name.endswith("classifier")]
-    pairs = list(product(derived, direct))
-    if not pairs:
-        return verdict(None, cohort)
-    within = [(one, other) for one, other in pairs if one.removesuffix("detector") == other.removesuffix("classifier")]
-    detector, classifier = (within or pairs)[0]
-    sentence = verdict(aurocs[detector] - aurocs[classifier], cohort)
-    return f"{detector} against {classifier}: {sentence}" if say_which else sentence
+def _primary_pair(results: Results, question: Question) -> tuple[Key, Key] | None:
+    """A detector's and a classifier's AUROC: within the first source that has both; else across two."""
+    aurocs = [Key(*key) for key in results if key[1:] == (question.level, question.metric("auroc"))]
+    detectors = [key for key in aurocs if key.model.endswith("detector")]
+    classifiers = [key for key in aurocs if key.model.endswith("classifier")]
+    pairs = list(product(detectors, classifiers))
+    within = [
+        (one, other)
+        for one, other in pairs
+        if one.model.removesuffix("detector") == other.model.removesuffix("classifier")
+    ]
+    return next(iter(within or pairs), None)
 
 
 def _subgroup_table(
-    cohort: Cohort, sources: Sequence[Source], subgroups: dict[str, pd.Series], loose_iou: float
+    cohort: Cohort, sources: Sequence[Source], divisions: Sequence[Division], loose_iou: float
 ) -> pd.DataFrame:
     tables = []
-    for name, values in subgroups.items():
-        for value in sorted(values.unique()):
-            part = cohort.part((values == value).to_numpy())
-            about = {"column": name, "subgroup": value, "images": len(part.images), "patients": len(part.patients)}
+    for division in divisions:
+        for value in division.subgroups:
+            part = cohort.part((division.values == value).to_numpy())
+            about = {"column": division.name, "subgroup": value}
+            about_size = {"images": len(part.images), "patients": len(part.patients)}
             for source in sources:
-                results = source.measure(part, source.test, loose_iou).results
-                tables.append(metric_table(_named(results, source.prefix)).assign(**about))
+                results = source.measure(part, loose_iou, boxes=division.asked).results
+                tables.append(metric_table(_named(results, source.prefix)).assign(**about, **about_size))
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
 
-def _out_of_fold_table(dataset: Dataset, cohort: Cohort, sources: Sequence[Source], loose_iou: float) -> pd.DataFrame:
-    results: Results = {}
+def _out_of_fold_sources(dataset: Dataset, sources: Sequence[Source]) -> dict[tuple[int, ...], list[Source]]:
+    """The runs with folds, as sources whose test is their out-of-fold scores, by the dataset's rows that those are."""
+    by_rows: dict[tuple[int, ...], list[Source]] = {}
     for source in sources:
-        if source.out_of_fold is not None:
-            rows = dataset.images["image_id"].isin(source.out_of_fold.images["image_id"]).to_numpy().nonzero()[0]
-            held_out = Cohort.of(dataset, rows, source.task, cohort.resamples.draws)
-            # Single models spread their scores more widely than their average, so they get their own thresholds.
-            evidence = Evidence.gather(dataset, source.out_of_fold, source.task)
-            operating = OperatingPoints.fit(evidence, source.task, source.operating.rule)
-            results |= _named(measure(held_out, source.out_of_fold, operating, loose_iou).results, source.prefix)
-    return metric_table(results)
+        if source.out_of_fold is None:
+            continue
+        # Single models spread their scores more widely than their average, so they get their own thresholds.
+        evidence = Evidence.gather(dataset, source.out_of_fold, source.task)
+        operating = OperatingPoints.fit(evidence, source.task, source.operating.rule)
+        endpoint = source.endpoint and EndpointPoints.fit(source.endpoint.endpoint, evidence, operating)
+        rows = np.flatnonzero(dataset.images["image_id"].isin(source.out_of_fold.images["image_id"]))
+        held_out = replace(source, operating=operating, endpoint=endpoint, test=source.out_of_fold)
+        by_rows.setdefault(tuple(rows.tolist()), []).append(held_out)
+    return by_rows

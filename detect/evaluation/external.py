@@ -15,6 +15,8 @@ from data_tools.pixels.geometry import overlaps
 from data_tools.tables import CORNERS, numbers, read_table, require, simplify
 from data_tools.task import ANY, Task, column
 from detect.evaluation.coco_results import BOX_COLUMNS, read_coco_results
+from detect.evaluation.endpoint import lacking_columns
+from detect.evaluation.question import ENDPOINT, Endpoint
 from detect.evaluation.tables import Predictions
 
 _SCORED_SPLITS = ("val", "test")
@@ -25,7 +27,9 @@ _NEARLY_ALL = 0.8  # of the boxes on findings, which another numbering must make
 _FEWEST_PAIRS = 3
 
 
-def read_predictions(path: Path, dataset: Dataset, task: Task) -> dict[str, Predictions]:
+def read_predictions(
+    path: Path, dataset: Dataset, task: Task, endpoint: Endpoint | None = None
+) -> dict[str, Predictions]:
     """By split, `val` and `test`, for the classes of `task`."""
     images = {split: dataset.images.iloc[dataset.rows(split)] for split in _SCORED_SPLITS}
     if images["val"].empty:
@@ -35,7 +39,9 @@ def read_predictions(path: Path, dataset: Dataset, task: Task) -> dict[str, Pred
     elif files := _results_by_split(path):
         boxes = {split: _read_results(files[split], dataset, images[split]) for split in images}
     else:
-        found = {split: _read_folder(path / split, images[split]["image_id"], dataset, task) for split in images}
+        found = {
+            split: _read_folder(path / split, images[split]["image_id"], dataset, task, endpoint) for split in images
+        }
         if list(found["val"].images) != list(found["test"].images):
             raise UserError(f"{path}: val/images.csv and test/images.csv must have the same score columns.")
         return found
@@ -109,23 +115,34 @@ def _from_boxes(boxes: pd.DataFrame, ids: pd.Series, task: Task) -> Predictions:
     return Predictions(images, boxes)
 
 
-def _read_folder(folder: Path, ids: pd.Series, dataset: Dataset, task: Task) -> Predictions:
-    images = _read_scores(folder / "images.csv", ids, task)
-    path = folder / "boxes.csv"
-    if not path.exists() or column("detector", "score") not in images:
-        return Predictions(images, None)
+def _read_folder(folder: Path, ids: pd.Series, dataset: Dataset, task: Task, endpoint: Endpoint | None) -> Predictions:
+    images = _read_scores(folder / "images.csv", ids, [*task.targets, ENDPOINT] if endpoint else task.targets)
+    has_boxes = (folder / "boxes.csv").exists() and column("detector", "score") in images
+    found = Predictions(images, _read_boxes(folder / "boxes.csv", dataset) if has_boxes else None)
+    if endpoint and found.boxes is not None and lacking_columns(endpoint, found):
+        by_class = _from_boxes(found.boxes, images["image_id"], task).images
+        found = Predictions(images.join(by_class.drop(columns=list(images), errors="ignore")), found.boxes)
+    if endpoint and (lacking := lacking_columns(endpoint, found)):
+        raise UserError(
+            f"{folder / 'images.csv'} has no column {some(lacking)}, which the endpoint {endpoint} needs. "
+            f"Add that, or the endpoint's own score as NAME_score:{ENDPOINT}."
+        )
+    return found
+
+
+def _read_boxes(path: Path, dataset: Dataset) -> pd.DataFrame:
     boxes = require(read_table(path, ["image_id"]), path, BOX_COLUMNS)
     boxes[[*CORNERS, "score"]] = _complete_numbers(boxes[[*CORNERS, "score"]], path)
     if (stray := ~boxes["image_id"].isin(dataset.images["image_id"])).any():
         raise UserError(f"{path}, row {stray.idxmax()}: the dataset has no image {boxes['image_id'][stray].iloc[0]}.")
-    return Predictions(images, _with_known_classes(boxes, path, dataset))
+    return _with_known_classes(boxes, path, dataset)
 
 
-def _read_scores(path: Path, ids: pd.Series, task: Task) -> pd.DataFrame:
+def _read_scores(path: Path, ids: pd.Series, targets: list[str]) -> pd.DataFrame:
     table = read_table(path, ["image_id"])
     given = {simplify(name) for name in table}
     # Fusion is always fitted here, on validation.
-    possible = [column(model, "score", target) for model in ("detector", "classifier") for target in task.targets]
+    possible = [column(model, "score", target) for model in ("detector", "classifier") for target in targets]
     names = [name for name in possible if simplify(name) in given]
     if not names:
         raise UserError(f"{path} needs a column detector_score or classifier_score (NAME_score:CLASS for classes).")

@@ -9,13 +9,19 @@ import pandas as pd
 
 from data_tools.task import ANY, Task
 from detect.evaluation.boxes import BoxMatches
-from detect.evaluation.classification import binary_metrics, classification_metrics
+from detect.evaluation.classification import Metrics, binary_metrics, classification_metrics, target_metrics
 from detect.evaluation.cohort import Cohort
+from detect.evaluation.endpoint import EndpointPoints
 from detect.evaluation.intervals import Estimate, Uncertain
+from detect.evaluation.lesions import Lesions
 from detect.evaluation.operating import OperatingPoints
-from detect.evaluation.tables import LEVELS, Columns, Predictions, pool_by_patient
+from detect.evaluation.question import ENDPOINT, Endpoint
+from detect.evaluation.resampling import Resamples
+from detect.evaluation.tables import LEVELS, Columns, Predictions
 
 __all__ = ["Cohort", "Key", "Measured", "Results", "always_positive", "decide", "measure", "metric_table"]
+
+ALWAYS_POSITIVE = "always positive"
 
 
 class Key(NamedTuple):
@@ -35,51 +41,84 @@ class Measured:
     columns: dict[str, Columns]  # by level
     matches: BoxMatches | None
     results: Results
+    lesions: Lesions | None = None
 
 
-def decide(predictions: Predictions, operating: OperatingPoints, task: Task) -> Predictions:
+def decide(
+    predictions: Predictions, operating: OperatingPoints, task: Task, endpoint: EndpointPoints | None = None
+) -> Predictions:
     """The predictions with fusion, probabilities and decisions."""
-    columns = operating.apply(predictions.scores(), task)
+    columns = decided(operating.with_fusion(predictions.scores(), task), "image", operating, task, endpoint)
     images = pd.DataFrame({"image_id": predictions.images["image_id"].to_numpy(), **columns})
     return Predictions(images, predictions.boxes)
 
 
-def measure(cohort: Cohort, raw: Predictions, operating: OperatingPoints, loose_iou: float) -> Measured:
+def decided(
+    scores: Columns, level: str, operating: OperatingPoints, task: Task, endpoint: EndpointPoints | None
+) -> Columns:
+    """A level's columns, from its scores with fusion."""
+    columns = operating.apply(scores, task, level)
+    return columns | endpoint.apply(scores, level) if endpoint else columns
+
+
+def measure(
+    cohort: Cohort,
+    raw: Predictions,
+    operating: OperatingPoints,
+    loose_iou: float,
+    endpoint: EndpointPoints | None = None,
+) -> Measured:
     task = cohort.task
-    aligned = raw.images.set_index("image_id").loc[cohort.images["image_id"]].reset_index()
-    predictions = decide(Predictions(aligned, raw.boxes), operating, task)
-    patient_scores = pool_by_patient(predictions.scores(), cohort.patient_of_image, task)
+    aligned = Predictions(raw.images.set_index("image_id").loc[cohort.images["image_id"]].reset_index(), raw.boxes)
+    predictions = decide(aligned, operating, task, endpoint)
+    patient_scores = operating.pool(operating.with_fusion(aligned.scores(), task), cohort.patient_of_image, task)
     columns = {
         "image": {name: values.to_numpy() for name, values in predictions.images.items()},
-        "patient": operating.apply(patient_scores, task, "patient"),
+        "patient": decided(patient_scores, "patient", operating, task, endpoint),
     }
     results: Results = {}
     for model in predictions.models:
         for level in LEVELS:
             table, resamples = cohort.level(level)
+            if endpoint:
+                found = target_metrics(endpoint.endpoint.truth(table), columns[level], model, ENDPOINT, resamples)
+                results |= _keyed(model, level, _of_endpoint(found))
             results |= _keyed(model, level, classification_metrics(table, columns[level], model, task, resamples))
 
     matches = None
+    lesions = None
     if raw.boxes is not None and "detector" in predictions.models:
         matches = BoxMatches(cohort.images, cohort.boxes, raw.boxes, task.findings, loose_iou, ignored=cohort.ignored)
         threshold = operating.box_threshold()
         results |= _keyed("detector", "box", matches.metrics(cohort.resamples, threshold))
         results[Key("detector", "image", "box_on_finding")] = matches.on_finding(cohort.resamples, threshold)
-    return Measured(cohort, operating, predictions, columns, matches, results)
+        if lesions := Lesions.of(cohort.images, matches, cohort.numbered, threshold):
+            results |= _keyed("detector", "box", lesions.metrics(cohort.resamples))
+    return Measured(cohort, operating, predictions, columns, matches, results, lesions)
 
 
-def always_positive(cohort: Cohort) -> Results:
+def always_positive(cohort: Cohort, endpoint: Endpoint | None = None) -> Results:
     """What calling everything positive would score."""
     results: Results = {}
-    for level in LEVELS if cohort.task.has_any else ():
+    for level in LEVELS:
         table, resamples = cohort.level(level)
-        truth = cohort.task.truth(table)[ANY].to_numpy()
-        ones = np.ones(len(table))
-        found = binary_metrics(truth, scores=ones, probabilities=ones, decisions=ones, resamples=resamples)
-        for name in ("auroc", "sensitivity", "specificity"):  # the same on any patients, so there is no doubt
-            found[name] = found[name].without_interval()
-        results |= _keyed("always positive", level, found)
+        if endpoint:
+            results |= _keyed(ALWAYS_POSITIVE, level, _of_endpoint(_all_called(endpoint.truth(table), resamples)))
+        if cohort.task.has_any:
+            results |= _keyed(ALWAYS_POSITIVE, level, _all_called(cohort.task.truth(table)[ANY].to_numpy(), resamples))
     return results
+
+
+def _all_called(truth: np.ndarray, resamples: Resamples) -> Metrics:
+    ones = np.ones(len(truth))
+    found = binary_metrics(truth, scores=ones, probabilities=ones, decisions=ones, resamples=resamples)
+    for name in ("auroc", "sensitivity", "specificity"):  # the same on any patients, so there is no doubt
+        found[name] = found[name].without_interval()
+    return found
+
+
+def _of_endpoint(metrics: Metrics) -> Metrics:
+    return {f"{name}:{ENDPOINT}": estimate for name, estimate in metrics.items()}
 
 
 def _keyed(model: str, level: str, metrics: dict[str, Estimate]) -> Results:

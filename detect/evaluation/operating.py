@@ -7,7 +7,7 @@ import numpy as np
 from data_tools.errors import UserError
 from data_tools.settings import Settings
 from data_tools.task import Task, column
-from detect.evaluation.calibration import Point, probability
+from detect.evaluation.calibration import NO_POSITIVE, Point, probability
 from detect.evaluation.evidence import Evidence
 from detect.evaluation.rules import Rule
 from detect.evaluation.tables import MODELS, Columns, pool_by_patient
@@ -16,8 +16,8 @@ __all__ = ["Evidence", "OperatingPoints", "Point"]
 
 Points = dict[str, Point]  # by the name of the score's column
 _DETECTOR = column("detector", "score")
-_NO_BOX = 1e-3  # a weaker box tells no more than none, and its logit would be mostly rounding
-_LEAST_BOX_THRESHOLD = 1e-9  # an image without a box scores 0, and is never positive
+NO_BOX = 1e-3  # a weaker box tells no more than none, and its logit would be mostly rounding
+LEAST_BOX_THRESHOLD = 1e-9  # an image without a box scores 0, and is never positive
 
 
 class OperatingPoints(Settings):
@@ -31,9 +31,9 @@ class OperatingPoints(Settings):
             parsed = Rule.parse(rule)
         except ValueError as error:
             raise UserError(f"--threshold {rule}: {error}.") from None
-        of_images = _fit_points(evidence.scores, evidence.truth["image"], task, parsed)
+        of_images = _image_points(evidence.scores, evidence, task, parsed)
         fused = _fuse(evidence.scores, of_images, task)
-        of_images |= _fit_points(fused, evidence.truth["image"], task, parsed)
+        of_images |= _image_points(fused, evidence, task, parsed)
         if _DETECTOR in of_images and evidence.box_threshold is not None and parsed.kind != "fixed":
             caveat = "validation has no negative image, so the threshold gives the best F1 of boxes"
             update = {"threshold": evidence.box_threshold, "caveat": caveat}
@@ -41,9 +41,7 @@ class OperatingPoints(Settings):
 
         pooled = pool_by_patient(evidence.scores | fused, evidence.patient_of_image, task)
         of_patients = _fit_points(pooled, evidence.truth["patient"], task, parsed)
-        for name, point in of_patients.items():
-            if point.caveat:  # then a patient is positive exactly when one of their images is
-                of_patients[name] = of_images[name].model_copy(update={"caveat": f"{point.caveat}, so as for images"})
+        of_patients = {name: or_of_images(point, of_images[name]) for name, point in of_patients.items()}
         return cls(
             rule=rule,
             points={"image": _one_box_threshold(of_images), "patient": _one_box_threshold(of_patients)},
@@ -56,19 +54,25 @@ class OperatingPoints(Settings):
     def box_threshold(self) -> float:
         return self.points["image"][_DETECTOR].threshold
 
+    def with_fusion(self, scores: Mapping[str, np.ndarray], task: Task) -> Columns:
+        """Of images."""
+        return {**scores, **_fuse(scores, self.points["image"], task)}
+
+    def pool(self, scores: Mapping[str, np.ndarray], patient: np.ndarray, task: Task) -> Columns:
+        """Patients' scores, from those of their images with fusion."""
+        return pool_by_patient(scores, patient, task)
+
     def apply(self, scores: Mapping[str, np.ndarray], task: Task, level: str = "image") -> Columns:
         """Raw scores with fusion, probabilities and decisions: the columns of a predictions table."""
         points = self.points[level]
         if level == "image":
-            scores = {**scores, **_fuse(scores, points, task)}
+            scores = self.with_fusion(scores, task)
         result: Columns = {}
         for model in MODELS:
             targets = [target for target in task.targets if column(model, "score", target) in scores]
             for target in targets:
                 name = column(model, "score", target)
-                result[name] = scores[name]
-                result[column(model, "probability", target)] = probability(points[name].logits(scores[name]))
-                result[column(model, "positive", target)] = (scores[name] >= points[name].threshold).astype(np.int8)
+                result |= points[name].columns(scores[name], model, target)
             if task.exclusive and task.classes and set(task.classes) <= set(targets):
                 called = result[column(model, "class")] = _one_class(result, model, task)
                 if level == "image" or not self.mixed_patients:
@@ -76,10 +80,30 @@ class OperatingPoints(Settings):
         return result
 
 
+def or_of_images(of_patients: Point, of_images: Point) -> Point:
+    """Where patients give no threshold, a patient is positive exactly when one of their images is."""
+    if not of_patients.caveat:
+        return of_patients
+    return of_images.model_copy(update={"caveat": f"{of_patients.caveat}, so as for images"})
+
+
+def _image_points(scores: Columns, evidence: Evidence, task: Task, rule: Rule) -> Points:
+    """Where a finding is known of patients alone, an image is judged as a patient's highest is."""
+    points = _fit_points(scores, evidence.truth["image"], task, rule)
+    if lacking := [name for name, point in points.items() if point.caveat == NO_POSITIVE]:
+        highest = pool_by_patient({name: scores[name] for name in lacking}, evidence.patient_of_image, task)
+        for name, point in _fit_points(highest, evidence.truth["patient"], task, rule).items():
+            if not point.caveat:
+                points[name] = point.model_copy(
+                    update={"caveat": "validation has no positive image, so as for patients"}
+                )
+    return points
+
+
 def _fit_points(scores: Columns, truth: Columns, task: Task, rule: Rule) -> Points:
     points = {}
     for model in MODELS:
-        floor = _NO_BOX if model == "detector" else 0
+        floor = NO_BOX if model == "detector" else 0
         for target in task.targets:
             if (name := column(model, "score", target)) in scores:
                 points[name] = Point.fit(scores[name], truth[target], rule, floor)
@@ -90,7 +114,7 @@ def _one_box_threshold(points: Points) -> Points:
     """All of the detector's classes share a threshold, so that a case is positive exactly when it shows a box."""
     if (whole := points.get(_DETECTOR)) is None:
         return points
-    shared = {"threshold": max(whole.threshold, _LEAST_BOX_THRESHOLD) if whole.bounded else whole.threshold}
+    shared = {"threshold": max(whole.threshold, LEAST_BOX_THRESHOLD) if whole.bounded else whole.threshold}
     return points | {name: points[name].model_copy(update=shared) for name in points if name.startswith(_DETECTOR)}
 
 

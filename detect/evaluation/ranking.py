@@ -26,6 +26,15 @@ class Ranking:
         new, hits, misses = self._counts(weights)
         return 1 - (new * (misses - self._tied @ weights / 2)).sum(0) / (hits[-1] * misses[-1])
 
+    def roc(self, weights: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """`[rates, columns]`: the sensitivity at each false positive rate. Ties make a slope."""
+        new, hits, misses = self._counts(weights)
+        corners = (2 * len(hits), -1)  # before and after each threshold
+        across = np.stack([misses - self._tied @ weights, misses], 1).reshape(corners) / misses[-1]
+        up = np.stack([hits - new, hits], 1).reshape(corners) / hits[-1]
+        curves = np.transpose([np.interp(rates, x, y) for x, y in zip(across.T, up.T, strict=True)])
+        return np.where(hits[-1] * misses[-1] > 0, curves, np.nan)
+
     def average_precision(self, weights: np.ndarray) -> np.ndarray:
         """As scikit-learn defines it, without interpolation."""
         new, hits, misses = self._counts(weights)

@@ -8,12 +8,12 @@ from detect.report.summary import metric_name
 _X_TICKS = 5  # counts of images are long numbers
 
 
-def draw_history(history: pd.DataFrame, prefix: str, number: int, figures: Figures) -> None:
-    """`prefix` names the run in captions, and `number` in file names."""
+def draw_history(history: pd.DataFrame, prefix: str, figures: Figures) -> None:
+    """`prefix` names the run."""
     for model, rows in history.groupby("model", sort=False):
         folds = [part for _, part in rows.groupby("fold")] if "fold" in rows else [rows]
-        _draw_losses(f"loss-{number}-{model}", f"{prefix}{model}", folds, figures)
-        _draw_metrics(f"validation-{number}-{model}", f"{prefix}{model}", folds, figures)
+        _draw_losses(f"loss-{prefix}{model}", f"{prefix}{model}", folds, figures)
+        _draw_metrics(f"validation-{prefix}{model}", f"{prefix}{model}", folds, figures)
 
 
 def _once(label: str, fold: int) -> str | None:

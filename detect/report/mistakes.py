@@ -8,8 +8,10 @@ import pandas as pd
 
 from data_tools.dataset.folder import Dataset
 from data_tools.pixels.preprocessing import Preprocessing
+from data_tools.task import column
 from detect.evaluation.comparison import Comparison, Source
 from detect.evaluation.measure import Measured
+from detect.evaluation.question import ENDPOINT, Question
 from detect.report.page import Link, Table
 from detect.report.viewer.content import (
     Boxes,
@@ -62,6 +64,12 @@ class _Model:
     opinion: Opinion
     boxes: pd.DataFrame | None  # those that pass the threshold
     wrong_boxes: np.ndarray | None  # missed and false ones, on each image
+    endpoint: dict[Level, pd.DataFrame]  # its columns, if there is one
+
+    @property
+    def has_own_calls(self) -> bool:
+        """Another tool may have given a score for the endpoint alone."""
+        return not np.isnan(self.readings["images"].scores).all()
 
 
 def find_mistakes(comparison: Comparison, dataset: Dataset, preprocessing: Preprocessing) -> Mistakes:
@@ -76,8 +84,12 @@ def find_mistakes(comparison: Comparison, dataset: Dataset, preprocessing: Prepr
         for kind in measured.predictions.models:
             models.append(_model(kind, source, measured, images, ordered.index.to_numpy(), len(models)))
     levels: list[Level] = ["images", "patients"] if len(patients) < len(images) else ["images"]
-    by_model = {model.name: _mistakes_of(model, levels) for model in models}
-    disagreements = [_disagreements(one, other, level) for one, other in _rivals(models) for level in levels]
+    by_model = {
+        model.name: _endpoint_mistakes(model, comparison.question, images, patients) | _mistakes_of(model, levels)
+        for model in models
+    }
+    rivals = [(one, other) for one, other in _rivals(models) if one.has_own_calls and other.has_own_calls]
+    disagreements = [_disagreements(one, other, level) for one, other in rivals for level in levels]
     lists = [found for kinds in by_model.values() for found in kinds.values()] + disagreements
     lists = [found for found in lists if len(found.rows)]
     everyone = _worklist("All patients", "patients", _by(-models[0].readings["patients"].scores), models[0])
@@ -110,6 +122,10 @@ def _model(
     task = measured.cohort.task
     of_images = measured.predictions.images.iloc[order].reset_index(drop=True)
     of_patients = pd.DataFrame(measured.columns["patient"])
+    of_endpoint = [name for name in of_images if source.endpoint and name.partition(":")[2] == ENDPOINT]
+    endpoint: dict[Level, pd.DataFrame] = {"images": of_images[of_endpoint], "patients": of_patients[of_endpoint]}
+    of_images = of_images.drop(columns=of_endpoint)
+    of_patients = of_patients.drop(columns=of_endpoint)
     readings: dict[Level, Reading] = {
         "images": reading_of(of_images, kind, measured.operating, task, "image", source.prefix),
         "patients": reading_of(of_patients, kind, measured.operating, task, "patient", source.prefix),
@@ -144,6 +160,7 @@ def _model(
         opinion=opinion,
         boxes=boxes,
         wrong_boxes=wrong_boxes,
+        endpoint=endpoint,
     )
 
 
@@ -173,7 +190,7 @@ def _mistakes_of(model: _Model, levels: list[Level]) -> dict[str, Worklist]:
     def add(what: str, level: Level, rows: np.ndarray) -> None:
         lists[what] = _worklist(f"{model.name}: {what}", level, rows, model)
 
-    for level in levels:
+    for level in levels if model.has_own_calls else ():
         scores = model.readings[level].scores
         verdicts = model.opinion.images if level == "images" else model.opinion.patients
         for outcome, plural in _KINDS.items():
@@ -183,6 +200,21 @@ def _mistakes_of(model: _Model, levels: list[Level]) -> dict[str, Worklist]:
             # Misses and false alarms have lists of their own.
             add(_WRONG_BOXES, level, _by(-scores, (model.wrong_boxes > 0) & with_outcome(verdicts, Outcome.HIT)))
     return lists
+
+
+def _endpoint_mistakes(
+    model: _Model, question: Question, images: pd.DataFrame, patients: pd.DataFrame
+) -> dict[str, Worklist]:
+    if not question.endpoint:
+        return {}
+    level: Level = "images" if question.level == "image" else "patients"
+    truth = question.truth(images if level == "images" else patients)
+    scores = model.endpoint[level][column(model.kind, "score", ENDPOINT)].to_numpy()
+    flagged = model.endpoint[level][column(model.kind, "positive", ENDPOINT)].to_numpy() == 1
+    rows = {"misses": _by(scores, (truth == 1) & ~flagged), "false alarms": _by(-scores, (truth == 0) & flagged)}
+    unit = " (patients)" if level == "patients" else ""
+    names = {kind: f"endpoint {kind}{unit}" for kind in rows}
+    return {name: _worklist(f"{model.name}: {name}", level, rows[kind], model) for kind, name in names.items()}
 
 
 def _worklist(title: str, level: Level, rows: np.ndarray, model: _Model) -> Worklist:

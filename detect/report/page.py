@@ -1,6 +1,7 @@
 """Rendering a self-contained page. Users' text is escaped by the templates, and is never markup."""
 
 import base64
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from markupsafe import Markup
 from data_tools.files import write_text
 from data_tools.results import PAGE_MARK
 from detect.report.viewer.assets import asset, import_map
+
+INDENT = "\u2003"  # starts the name of a row that divides the one above
+_NOT_IN_XML = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,12 @@ class Table:
 class Picture:
     uri: str
     caption: str
+    saved_as: str = ""  # the path of its SVG and PNG files from the page, without the suffix
+
+
+def printable(text: str) -> str:
+    """Without control characters, which SVG, Word and LaTeX refuse."""
+    return _NOT_IN_XML.sub(" ", text)
 
 
 def counted(count: int, noun: str) -> str:

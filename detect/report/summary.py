@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from detect.evaluation.question import ENDPOINT, Question
 from detect.report.page import Table
 
 NAMES = {
@@ -12,6 +13,7 @@ NAMES = {
     "ap50": "AP50",
     "ap_loose": "AP at the loose IoU",
     "froc": "FROC mean sensitivity",
+    "lesion_froc": "Lesion FROC mean sensitivity",
     "auroc": "AUROC",
     "ppv": "PPV (precision)",
     "npv": "NPV",
@@ -24,13 +26,14 @@ NAMES = {
     "fn": "False negatives",
     "tn": "True negatives",
 }
-_COUNTS = ("tp", "fp", "fn", "tn")
+_COUNTS = ("tp", "fp", "fn", "tn", "lesions", "scans")
 _DETAIL = re.compile(
     r":|@|^recall_|^macro_(?!auroc|f1)|^(npv|brier|calibration_error|ap_loose|false_positives_per_image)$"
 )
 _MOST_COLUMNS = 4  # of a brief table, which must fit a terminal
 _NOT_MAIN = ("ppv", "average_precision", *_COUNTS)
 _OF_SUBGROUPS = ("auroc", "sensitivity", "specificity", "macro_auroc", "ap50")
+_OF_CLASSES = ("auroc", "sensitivity", "specificity")
 _LEAST_P = 0.001
 
 
@@ -39,7 +42,9 @@ def metric_name(metric: str) -> str:
     if name.startswith("macro_"):
         return f"{metric_name(name.removeprefix('macro_'))}, mean over classes"
     if name.startswith("froc@"):
-        return f"Sensitivity at {name.removeprefix('froc@')} false positives an image"
+        return f"Sensitivity at {name.removeprefix('froc@')} false positives per image"
+    if name.startswith("lesion_froc@"):
+        return f"Lesion sensitivity at {name.removeprefix('lesion_froc@')} false alarms per scan"
     text = NAMES.get(name) or name.replace("recall_", "recall, ").replace("_", " ").capitalize()
     return f"{text}: {target}" if target else text
 
@@ -48,13 +53,36 @@ def cell(row: pd.Series, signed: bool = False) -> str:
     """A value with its interval."""
     if np.isnan(row["value"]):
         return f"– ({row['note']})"
-    if row["metric"] in _COUNTS:
+    if row["metric"].partition(":")[0] in _COUNTS:
         return f"{round(row['value'], 1):,.10g}"  # a mean over seeds need not be whole
     style = "+.3f" if signed else ".3f"
     if np.isnan(row["low"]):
         return f"{row['value']:{style}}"
     dash = " to " if signed else "–"
     return f"{row['value']:{style}} ({row['low']:{style}}{dash}{row['high']:{style}})"
+
+
+def of_question(metrics: pd.DataFrame, question: Question) -> pd.DataFrame:
+    """With an endpoint, its rows alone, under the metrics' plain names."""
+    if not question.endpoint:
+        return metrics
+    rows = metrics[metrics["metric"].astype(str).str.partition(":")[2] == ENDPOINT] if len(metrics) else metrics
+    return rows.assign(metric=[name.partition(":")[0] for name in rows["metric"]])
+
+
+def class_table(metrics: pd.DataFrame, level: str, without: str | None = None) -> Table:
+    """The main metrics across, and down each class by each model."""
+    cells: dict[str, dict[str, dict[str, str]]] = {}
+    for _, row in metrics[metrics["level"] == level].iterrows():
+        name, _, target = row["metric"].partition(":")
+        if target and target != without and name in _OF_CLASSES:
+            cells.setdefault(target, {}).setdefault(row["model"], {})[name] = cell(row)
+    rows = [
+        [target, model, *(found[name] for name in _OF_CLASSES)]
+        for target, by_model in cells.items()
+        for model, found in by_model.items()
+    ]
+    return Table(["Class", "Model", *map(metric_name, _OF_CLASSES)], rows)
 
 
 def summary_table(
@@ -73,9 +101,9 @@ def summary_table(
     if brief and len(models) > _MOST_COLUMNS:
         names = [name for name in names if name not in _NOT_MAIN][:_MOST_COLUMNS]
         by_model = [[model, *(cells.get((name, model), "") for name in names)] for model in models]
-        return Table(["", *map(metric_name, names)], by_model)
+        return Table(["Model", *map(metric_name, names)], by_model)
     by_metric = [[metric_name(name), *(cells.get((name, model), "") for model in models)] for name in names]
-    return Table(["", *models], by_metric)
+    return Table(["Metric", *models], by_metric)
 
 
 def _p_value(value: float) -> str:
@@ -92,10 +120,11 @@ def difference_table(differences: pd.DataFrame) -> Table:
     return Table(["Comparison", "Level", "Metric", "Difference (95% interval)", "p"], rows)
 
 
-def subgroup_table(subgroups: pd.DataFrame) -> Table:
+def subgroup_table(subgroups: pd.DataFrame, question: Question) -> Table:
     if subgroups.empty:
         return Table([], [])
-    chosen = subgroups[(subgroups["level"] != "patient") & subgroups["metric"].isin(_OF_SUBGROUPS)]
+    subgroups = of_question(subgroups, question)
+    chosen = subgroups[subgroups["level"].isin([question.level, "box"]) & subgroups["metric"].isin(_OF_SUBGROUPS)]
     names = [name for name in _OF_SUBGROUPS if name in set(chosen["metric"])]
     parts = chosen.groupby(["column", "subgroup", "patients", "images", "model"], sort=False)
     rows = []
