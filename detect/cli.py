@@ -128,7 +128,8 @@ def predict(
     prelabels: Annotated[
         int | None, _option("N", "Write the N images most worth labelling for CVAT and Label Studio.")
     ] = None,
-    precision: Annotated[str | None, _option("bf16|fp32", "Default: as trained, if the hardware has it.")] = None,
+    precision: Annotated[str | None, _option("bf16|fp32", "Run the weights in torch, at this precision.")] = None,
+    device: Annotated[str | None, _option("cpu|cuda", "Default: a GPU, if there is one.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Find and draw findings on new images."""

@@ -17,6 +17,7 @@ from detect.evaluation.external import read_predictions
 from detect.evaluation.operating import Evidence, OperatingPoints
 from detect.evaluation.question import Endpoint, Question
 from detect.evaluation.tables import Predictions
+from detect.inference.engines import load_engine
 from detect.inference.scoring import CachedImages, score_rows
 from detect.run import Run
 
@@ -148,11 +149,9 @@ class Scorer:
         )
 
     def _score(self, run: Run, rows: np.ndarray, label: str, fold: int | None = None) -> Predictions:
-        from detect.inference.torch_engine import TorchEngine  # saved predictions are compared without torch
-
         description = run.description
         images = CachedImages(self.dataset, description.preprocessing, description.plan.slices, rows)
-        engine = TorchEngine.load(run, fold=fold, device=self.device, precision=self.precision)
+        engine = load_engine(run, fold=fold, device=self.device, precision=self.precision)
         return score_rows(engine, images, rows, description.task, f"Scoring {label}")
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from data_tools.status import has_finding, is_negative
 from data_tools.task import ANY, Task, column
-from detect.evaluation.intervals import Bounds, Estimate, Scale, mean_over_classes
+from detect.evaluation.intervals import ALPHA, Bounds, Estimate, Scale, mean_over_classes
 from detect.evaluation.ranking import Ranking
 from detect.evaluation.resampling import Resamples, ratio
 
@@ -80,7 +80,9 @@ def roc_band(positive: np.ndarray, scores: np.ndarray, resamples: Resamples, rat
     """The interval of the sensitivity at each false positive rate, each on its own."""
     ranking = Ranking(scores, positive, resamples.units, resamples.count)
     values = resamples.map(lambda weights: ranking.roc(weights, rates))
-    return Estimate(values, resamples.of(positive).effective_patients).bounds()
+    low, high = Estimate(values, resamples.of(positive).effective_patients).bounds()
+    # A patient on whom a model fails looks like a negative one, and so draws the curve to the diagonal, not below it.
+    return np.fmax(low, np.minimum(rates, np.nanquantile(values, ALPHA / 2, axis=1))), high
 
 
 def _of_decisions(positive: np.ndarray, flagged: np.ndarray, resamples: Resamples) -> Metrics:

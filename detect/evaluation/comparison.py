@@ -206,7 +206,7 @@ def _out_of_fold_sources(dataset: Dataset, sources: Sequence[Source]) -> dict[tu
             continue
         # Single models spread their scores more widely than their average, so they get their own thresholds.
         evidence = Evidence.gather(dataset, source.out_of_fold, source.task)
-        operating = OperatingPoints.fit(evidence, source.task, source.operating.rule)
+        operating = OperatingPoints.fit(evidence, source.task, source.operating.rule, source.operating.poolings)
         endpoint = source.endpoint and EndpointPoints.fit(source.endpoint.endpoint, evidence, operating)
         rows = np.flatnonzero(dataset.images["image_id"].isin(source.out_of_fold.images["image_id"]))
         held_out = replace(source, operating=operating, endpoint=endpoint, test=source.out_of_fold)

@@ -19,6 +19,7 @@ from scipy import optimize, special
 from detect.evaluation.resampling import Resamples, mean_of_defined, ratio
 
 ALPHA = 0.05
+FEWEST_PATIENTS = 10  # on each side: the intervals are known to cover from here
 # A few patients seldom include the rare one on whom a model fails throughout, so their bootstrap variance is
 # too small just where the score looks best. The variance that one such patient would bring is always added.
 UNSEEN_PATIENT = 1.0

@@ -10,7 +10,7 @@ from data_tools.task import Task, column
 from detect.evaluation.calibration import NO_POSITIVE, Point, probability
 from detect.evaluation.evidence import Evidence
 from detect.evaluation.rules import Rule
-from detect.evaluation.tables import MODELS, Columns, pool_by_patient
+from detect.evaluation.tables import MODELS, POOLINGS, TITLES, Columns, pool_by_patient
 
 __all__ = ["Evidence", "OperatingPoints", "Point"]
 
@@ -24,9 +24,15 @@ class OperatingPoints(Settings):
     rule: str
     points: dict[str, Points]  # by level
     mixed_patients: bool = False  # classes exclude each other on an image, but not on a patient
+    poolings: dict[str, str] = {}  # by model, where a patient's score is not the highest of their images'
 
     @classmethod
-    def fit(cls, evidence: Evidence, task: Task, rule: str) -> "OperatingPoints":
+    def fit(
+        cls, evidence: Evidence, task: Task, rule: str, poolings: dict[str, str] | None = None
+    ) -> "OperatingPoints":
+        """`poolings` are chosen here, unless they are given."""
+        from detect.evaluation.pooling import choose_poolings  # predicting needs no statistics
+
         try:
             parsed = Rule.parse(rule)
         except ValueError as error:
@@ -39,17 +45,27 @@ class OperatingPoints(Settings):
             update = {"threshold": evidence.box_threshold, "caveat": caveat}
             of_images[_DETECTOR] = of_images[_DETECTOR].model_copy(update=update)
 
-        pooled = pool_by_patient(evidence.scores | fused, evidence.patient_of_image, task)
+        if poolings is None:
+            poolings = choose_poolings(evidence.scores | fused, evidence)
+        pooled = pool_by_patient(evidence.scores | fused, evidence.patient_of_image, task, poolings)
         of_patients = _fit_points(pooled, evidence.truth["patient"], task, parsed)
         of_patients = {name: or_of_images(point, of_images[name]) for name, point in of_patients.items()}
         return cls(
             rule=rule,
             points={"image": _one_box_threshold(of_images), "patient": _one_box_threshold(of_patients)},
             mixed_patients=evidence.mixed_patients,
+            poolings=poolings,
         )
 
     def explain(self) -> str:
         return str(Rule.parse(self.rule))
+
+    def explain_pooling(self) -> str:
+        """To follow "A patient's score is"."""
+        if not self.poolings:
+            return "the highest of their images' scores"
+        chosen = [f"{POOLINGS[name].words} for the {TITLES[model]}" for model, name in self.poolings.items()]
+        return f"the highest of their images' scores, except where validation showed a gain: {', '.join(chosen)}"
 
     def box_threshold(self) -> float:
         return self.points["image"][_DETECTOR].threshold
@@ -60,7 +76,7 @@ class OperatingPoints(Settings):
 
     def pool(self, scores: Mapping[str, np.ndarray], patient: np.ndarray, task: Task) -> Columns:
         """Patients' scores, from those of their images with fusion."""
-        return pool_by_patient(scores, patient, task)
+        return pool_by_patient(scores, patient, task, self.poolings)
 
     def apply(self, scores: Mapping[str, np.ndarray], task: Task, level: str = "image") -> Columns:
         """Raw scores with fusion, probabilities and decisions: the columns of a predictions table."""

@@ -1,5 +1,6 @@
 """The primary comparison: which cases are to be told apart, and whether images or patients."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -129,13 +130,18 @@ def _class_names(task: Task) -> list[str]:
     return [*task.findings, task.negative or NO_FINDING] if task.has_any else task.findings
 
 
+def _without_spaces(name: str) -> str:
+    """Other marks stay: HER2+ is not HER2-, nor is 1:2 the class 12."""
+    return re.sub(r"[\s_]+|(?<=\w)-(?=\w)", "", name.casefold())
+
+
 def _class_named(text: str, task: Task) -> str | None:
     """As written, or else whatever the letter case and spaces. Any word for health names the negative class."""
     names = _class_names(task)
     if text in names:
         return text
-    for plain in (str.casefold, simplify):
+    for plain in (str.casefold, _without_spaces):
         alike = [name for name in names if plain(name) == plain(text.strip()) != ""]
         if len(alike) == 1:
             return alike[0]
-    return names[-1] if task.has_any and is_health_word(text) else None
+    return names[-1] if task.has_any and ":" not in text and is_health_word(text) else None

@@ -14,7 +14,34 @@ from data_tools.task import Task, column
 Columns = dict[str, np.ndarray]
 LEVELS = ["image", "patient"]
 MODELS = ["detector", "classifier", "fused"]
+TITLES = {"detector": "detector", "classifier": "classifier", "fused": "fused model"}  # in sentences
 SCORE_COLUMN = re.compile(rf"({'|'.join(MODELS)})_score(:.+)?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The mean of a patient's highest scores."""
+
+    words: str
+    fewest: int = 1
+    share: float = 0  # of their images
+
+    def __call__(self, scores: np.ndarray, patient: np.ndarray) -> np.ndarray:
+        by_patient = pd.Series(scores).groupby(patient)
+        if self.fewest == 1 and not self.share:
+            return by_patient.max().to_numpy()
+        wanted = np.maximum(self.fewest, np.ceil(self.share * np.bincount(patient)))
+        counts = by_patient.rank(method="first", ascending=False) <= wanted[patient]
+        return pd.Series(scores).where(counts).groupby(patient).mean().to_numpy()
+
+
+HIGHEST = "highest"
+POOLINGS = {
+    HIGHEST: Pooling("the highest"),
+    "top-3": Pooling("the mean of the three highest", fewest=3),
+    "top-tenth": Pooling("the mean of the highest tenth", share=0.1),
+    "mean": Pooling("the mean", share=1),
+}
 
 
 @dataclass(frozen=True)
@@ -43,11 +70,20 @@ class Predictions:
             write_table(folder / "boxes.csv", self.boxes)
 
 
-def pool_by_patient(scores: Mapping[str, np.ndarray], patient: np.ndarray, task: Task | None = None) -> Columns:
-    """A patient's score is the highest of their images'; for the `task`'s class of health, the lowest.
+def pool_by_patient(
+    scores: Mapping[str, np.ndarray],
+    patient: np.ndarray,
+    task: Task | None = None,
+    poolings: Mapping[str, str] | None = None,
+) -> Columns:
+    """A patient's score is the highest of their images', unless `poolings` names another way for its model.
 
-    Patients are numbered from 0.
+    For the `task`'s class of health, the lowest count in place of the highest. Patients are numbered from 0.
     """
     of_health = {column(model, "score", task.negative) for model in MODELS} if task and task.negative else set()
-    by_patient = pd.DataFrame(dict(scores)).groupby(patient)
-    return {name: by_patient[name].agg("min" if name in of_health else "max").to_numpy() for name in scores}
+    pooled = {}
+    for name, values in scores.items():
+        sign = -1 if name in of_health else 1
+        pooling = POOLINGS[(poolings or {}).get(name.partition("_")[0], HIGHEST)]
+        pooled[name] = sign * pooling(sign * np.asarray(values, float), patient)
+    return pooled

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from detect.evaluation.cohort import Cohort
-from detect.evaluation.intervals import Uncertain
+from detect.evaluation.intervals import FEWEST_PATIENTS, Uncertain
 from detect.evaluation.question import Question
 from detect.evaluation.sample_size import MOST_PATIENTS, POWER, patients_needed
 
-FEWEST_PATIENTS = 10  # on each side: the intervals are known to cover from here
 _FEWEST_FOR_VARIANCE = 5  # on each side, to guess from them how many would be enough
 _LEAST_SHOWN = 0.001
 

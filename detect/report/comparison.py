@@ -22,6 +22,7 @@ from detect.report.mistakes import find_mistakes
 from detect.report.page import write_page
 from detect.report.paper import PAPER, PAPER_FILES, result_tables, write_paper
 from detect.report.summary import difference_table, of_question, subgroup_table, summary_table
+from detect.report.suspects import SUSPECT_FILES, write_suspects
 from detect.run import Run
 
 _FIGURES = (
@@ -32,6 +33,7 @@ REPORT_FILES = (
     "report.html",
     *(f"figures/{name}.{suffix}" for name, suffix in product(_FIGURES, ("svg", "png"))),
     *PAPER_FILES,
+    *SUSPECT_FILES,
 )
 _LEVELS = ("image", "box", "patient")
 _ANY_CANVAS = (256, 256)  # pictures are mapped as a model would see them, but not resized to its canvas
@@ -92,6 +94,7 @@ def write_comparison_report(
         confusions=confusions,
         history=figures.take(),
         mistakes=find_mistakes(comparison, dataset, preprocessing),
+        suspects=write_suspects(folder, comparison.sources, dataset, preprocessing),
         methods=passages,
         paper=PAPER,
         paper_tables=tables,

@@ -15,7 +15,7 @@ _MARGIN = 0.05
 _GAP = 0.22
 _LINE = 0.16
 _PADDING = 0.09
-_LETTER = 0.066  # a little over the mean width of one
+_LETTER = 0.061  # a little over the mean width of one
 _FONT_SIZE = 8
 _BOX_WIDTH = (_WIDTH - 2 * _MARGIN - 2 * _GAP) / 3
 _SIDE_WIDTH = 3.1
@@ -55,7 +55,7 @@ def draw_flow(flow: Flow, figures: Figures, by_image: bool) -> None:
     if flow.patients_excluded:
         exclusions.append(f"These were all the images of {counted(flow.patients_excluded, 'patient')}")
     top = _aside(boxes[0], exclusions, boxes, routes)
-    whole = _Box.of([f"{_size(flow.whole, by_image)} included"], middle, top)
+    whole = _Box.of(["Included", _size(flow.whole, by_image)], middle, top)
     routes.append([(middle, boxes[0].bottom), (middle, whole.top)])
 
     level = flow.question.level

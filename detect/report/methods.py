@@ -16,7 +16,9 @@ from data_tools.status import Status
 from data_tools.task import Task
 from detect.config import Config
 from detect.evaluation.comparison import POOLED, Comparison
+from detect.evaluation.linking import LINK_IOU
 from detect.evaluation.question import Endpoint, Question, default_level
+from detect.evaluation.tables import TITLES
 from detect.report.documents import Passage
 from detect.report.flow import EXCLUSIONS, Flow
 from detect.report.page import counted
@@ -59,7 +61,7 @@ _TEXTS = Environment(
     trim_blocks=True,
     finalize=lambda value: re.sub(r"\s+", " ", str(value)),
 )
-_TEXTS.globals.update(counted=counted, guesses=_guesses)
+_TEXTS.globals.update(counted=counted, guesses=_guesses, TITLES=TITLES)
 _TEXTS.filters.update(n="{:,}".format, g="{:g}".format, threshold=_threshold_text, listed=_listed, span=_span)
 _TEXTS.filters.update(percent=lambda share, digits=0: f"{share:.{digits}%}")
 
@@ -105,6 +107,7 @@ def methods(
         lesions=next((measured.lesions for measured in comparison.measured if measured.lesions), None),
         subgroups=comparison.subgroup_columns,
         pooled=comparison.metrics["model"].str.startswith(f"{POOLED}/").any(),
+        link_iou=LINK_IOU,
         settings=config,
     )
 
@@ -118,7 +121,7 @@ def when_chosen(comparison: Comparison, dataset: Dataset, runs: Sequence[Run]) -
     planned = [_planned(plan, question.task, usual_level) for plan in plans]
     if all(found == question for found in planned):
         if not any(plan.get("endpoint") or plan.get("level") for plan in plans):
-            return "This is the software's default" + (", and so was fixed before training." if runs else ".")
+            return "It is the software's default" + (", and so was fixed before training." if runs else ".")
         return "It was fixed before training." if runs else "It was fixed when the dataset was prepared."
     sentence = "It was chosen after training" if runs else "It was chosen at the time of analysis"
     others = {str(found) for found in planned if found and found != question and found.defined}

@@ -26,7 +26,7 @@ from detect.report.viewer.content import (
     in_reading_order,
     layout_of,
 )
-from detect.report.viewer.embedding import Embedded, Limits, embed, taking_turns
+from detect.report.viewer.embedding import Embedded, Limits, context_rows, embed, taking_turns
 from detect.report.viewer.readings import (
     Outcome,
     calls_of,
@@ -39,7 +39,6 @@ from detect.report.viewer.stops import finding_rows, opening_rows
 
 # Mail servers commonly take 20 to 25 MB, and mail makes a file a third larger.
 LIMITS = Limits(megabytes=12, images=1000, megapixels=1500)
-_CONTEXT = 2  # slices on each side of a mistake: enough to tell a lesion from a vessel or a partial volume
 _KINDS = {Outcome.MISS: "misses", Outcome.FALSE_ALARM: "false alarms", Outcome.WRONG_CLASS: "wrong classes"}
 _WRONG_BOXES = "hits with a missed or false box"
 
@@ -96,7 +95,7 @@ def find_mistakes(comparison: Comparison, dataset: Dataset, preprocessing: Prepr
 
     layout = layout_of(images, patients, whole=True)
     listed = taking_turns([_images_of(found, models) for found in lists])
-    embedded = embed(dataset, images, preprocessing, LIMITS, listed, _context(listed, layout.series, layout.patient))
+    embedded = embed(dataset, images, preprocessing, LIMITS, listed, context_rows(listed, layout))
     content = Content(
         images=Rows(images["image_id"].tolist(), facts_of(images, cohort.task), _readings(models, "images")),
         patients=Rows(patients["group"].tolist(), facts_of(patients, cohort.task), _readings(models, "patients")),
@@ -250,17 +249,6 @@ def _images_of(worklist: Worklist, models: list[_Model]) -> np.ndarray:
     if worklist.level == "images":
         return worklist.rows
     return models[worklist.opinion or 0].opinion.openings[worklist.rows]
-
-
-def _context(listed: np.ndarray, series: np.ndarray, patient: np.ndarray) -> list[int]:
-    """The slices around those listed, the nearest first."""
-    rows = []
-    for distance in range(1, _CONTEXT + 1):
-        centres = listed.repeat(2)
-        near = (centres + np.tile([-distance, distance], len(listed))).clip(0, len(series) - 1)
-        same = (series[near] == series[centres]) & (series[near] >= 0) & (patient[near] == patient[centres])
-        rows += near[same].tolist()
-    return rows
 
 
 def _link(worklist: Worklist) -> Link | str:

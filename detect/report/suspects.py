@@ -13,7 +13,7 @@ from data_tools.tables import write_table
 from detect.evaluation.comparison import Source
 from detect.evaluation.measure import decide
 from detect.evaluation.suspects import Kind, find_suspects
-from detect.evaluation.tables import Predictions, pool_by_patient
+from detect.evaluation.tables import Predictions
 from detect.report.page import counted, write_page
 from detect.report.viewer.content import (
     Boxes,
@@ -104,7 +104,7 @@ def _content(
     patients = images[["group"]].drop_duplicates().merge(dataset.patients)
     layout = layout_of(images, patients, whole=True)
     of_images = images[["image_id"]].merge(held_out.images)
-    pooled = pool_by_patient(Predictions(of_images, None).scores(), layout.patient, task)
+    pooled = source.operating.pool(Predictions(of_images, None).scores(), layout.patient, task)
     of_patients = pd.DataFrame(source.operating.apply(pooled, task, "patient"))
     models = held_out.models
     leading = "detector" if "detector" in models else models[-1]

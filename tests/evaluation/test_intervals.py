@@ -1,7 +1,6 @@
 """Intervals and the verdict."""
 
 import runpy
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,11 +8,13 @@ import pytest
 from helpers import ROOT
 from scipy import stats
 
-from data_tools.status import is_negative
+from data_tools.task import Task
 from detect.evaluation.classification import binary_metrics
 from detect.evaluation.intervals import Estimate, OverSeeds, Scale
+from detect.evaluation.question import Question
 from detect.evaluation.resampling import Resamples
-from detect.evaluation.verdict import verdict
+from detect.evaluation.sample_size import patients_needed
+from detect.evaluation.verdict import Patients, verdict
 
 COVERAGE = runpy.run_path(ROOT / "benchmarks/coverage.py")
 
@@ -64,7 +65,7 @@ def test_a_perfect_score_has_width_and_stays_in_range(slices):
     gap = found["auroc"] - found["auroc"]
     assert gap.interval[0] < -0.1 and gap.interval[1] > 0.1
     assert gap.p_value == 1
-    assert "cannot tell them apart" in verdict(gap, cohort(15, 15))
+    assert "cannot tell them apart" in verdict(gap, *cohort(15, 15))
 
 
 def test_no_false_box_has_the_poisson_bound():
@@ -88,26 +89,39 @@ def gap(value):
 
 
 def cohort(ill, well):
-    return SimpleNamespace(patients_with=lambda kind: well if kind is is_negative else ill)
+    return Question(Task(findings=["a"], has_any=True, has_boxes=True)), Patients(ill, well, ill + well)
 
 
 @pytest.mark.parametrize(
     ("value", "patients", "words"),
     [
         (0.05, (10, 10), "these two trained models, the detector classifies images better"),
-        (-0.05, (10, 10), "the direct classifier classifies images better"),
+        (-0.05, (10, 10), "the classifier classifies images better"),
         (0.005, (10, 10), "no clear difference"),
         (0.05, (9, 50), "too few patients"),
         (0.05, (50, 9), "too few patients"),
     ],
 )
 def test_the_verdict(value, patients, words):
-    assert words in verdict(gap(value), cohort(*patients))
+    assert words in verdict(gap(value), *cohort(*patients))
 
 
 def test_seeds_that_disagree_give_no_clear_difference_and_stay_in_range():
     pooled = OverSeeds.of([gap(0.09), gap(0.08), gap(-0.02)])
     assert pooled.value == pytest.approx(0.05)
-    assert verdict(pooled, cohort(20, 20), seeds=3).startswith("Over runs of 3 seeds, there is no clear difference")
+    assert verdict(pooled, *cohort(20, 20), seeds=3).startswith("Over runs of 3 seeds, there is no clear difference")
     low, high = OverSeeds.of([estimate(0.85), estimate(0.95)]).interval
     assert (low, high) == (pytest.approx(0.9 - 12.706 * 0.05, abs=0.01), 1)
+
+
+def test_the_patients_needed_are_the_textbooks_for_a_large_study():
+    found = estimate(0.71, spread=0.03) - estimate(0.7, spread=0.01)  # their errors are in step, and differ by 0.02
+    assert patients_needed(found, 200) == pytest.approx(200 * ((1.96 + 0.84) * 0.02 / 0.01) ** 2, rel=0.1)
+    assert "patients like these 200 would settle" in verdict(found, *cohort(100, 100))
+    assert "settle" not in verdict(gap(0.05), *cohort(100, 100))
+    assert "Not even 100,000 patients" in verdict(gap(0), *cohort(100, 100))
+
+
+def test_so_many_patients_do_settle_it_about_four_times_in_five():
+    check = runpy.run_path(ROOT / "benchmarks/sample_size.py")["check"]
+    assert 0.68 <= check(slices=1, auroc=0.9, gap=0.1, pilot=20, pilots=30, trials=80)["power"] <= 0.95

@@ -67,7 +67,7 @@ def study(task, labels, slices=1, noise=1.0):
         label=("label", lambda names: "|".join(sorted({*names} - {""}))),
     )
     boxes = pd.DataFrame(columns=["image_id", "class", *CORNERS])
-    dataset = SimpleNamespace(images=images, patients=patients, boxes=boxes, ignored=boxes, task=task)
+    dataset = SimpleNamespace(images=images, patients=patients, boxes=boxes, ignored=boxes, task=task, settings={})
     scores = {
         column(model, "score", target): expit(2 * truth - 1 + noise * random.normal(size=len(truth)))
         for model in ("detector", "classifier")
