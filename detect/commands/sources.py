@@ -114,7 +114,9 @@ class Scorer:
     def source(self, run: Run, name: str, alone: bool) -> Source:
         description = run.description
         operating = run.operating(self.threshold)
-        endpoint = self.endpoint and EndpointPoints.fit(self.endpoint, Evidence.load(run.evidence_file), operating)
+        endpoint = None
+        if self.endpoint:
+            endpoint = EndpointPoints.fit(self.endpoint, Evidence.load(run.evidence_file), operating)
         val = None
         out_of_fold = None
         if self.external:

@@ -1,7 +1,6 @@
 """How one raw score becomes a probability and a decision."""
 
 import numpy as np
-from scipy.special import expit, logit
 
 from data_tools.settings import Settings
 from data_tools.task import column
@@ -69,7 +68,14 @@ class Point(Settings):
 
 def probability(log_odds: np.ndarray) -> np.ndarray:
     """The sigmoid, kept from rounding distinct log-odds to the same 0 or 1."""
-    return expit(_compressed(log_odds, _PROBABILITY_REACH))
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-_compressed(log_odds, _PROBABILITY_REACH)))
+
+
+def logit(shares: np.ndarray) -> np.ndarray:
+    """Written out, since importing scipy would take a tenth of the time to predict on one image."""
+    with np.errstate(divide="ignore"):
+        return np.log(shares) - np.log1p(-shares)
 
 
 def _compressed(log_odds: np.ndarray, reach: float) -> np.ndarray:

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit
 
 from data_tools.task import column
-from detect.evaluation.calibration import Point, probability
+from detect.evaluation.calibration import Point, logit, probability
 from detect.evaluation.evidence import Evidence
 from detect.evaluation.operating import LEAST_BOX_THRESHOLD, NO_BOX, OperatingPoints, Points, or_of_images
 from detect.evaluation.question import ENDPOINT, Endpoint
@@ -48,7 +47,7 @@ class EndpointPoints:
 
     def apply(self, by_class: Mapping[str, np.ndarray], level: str) -> Columns:
         """The endpoint's columns, from that level's scores with fusion."""
-        result = {}
+        result: Columns = {}
         for model in MODELS:
             scores = self._scores(model, by_class, level)
             if scores is not None:

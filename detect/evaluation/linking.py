@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from data_tools.catalogue.series import neighbours
 from data_tools.pixels.geometry import overlaps
@@ -17,9 +15,10 @@ LINK_IOU = 0.2
 def link_boxes(images: pd.DataFrame, boxes: pd.DataFrame, numbered: bool | Sequence[bool]) -> np.ndarray:
     """A finding number, from 1, for each box."""
     before = boxes_before(images, boxes, numbered)
-    linked = np.flatnonzero(before >= 0)
-    graph = sparse.coo_array((np.ones(len(linked)), (linked, before[linked])), shape=(len(boxes), len(boxes)))
-    return pd.factorize(connected_components(graph, directed=False)[1])[0] + 1
+    first = np.where(before >= 0, before, np.arange(len(boxes)))
+    for _ in range(len(boxes).bit_length()):  # each round looks twice as far back
+        first = first[first]
+    return pd.factorize(first)[0] + 1
 
 
 def boxes_before(
