@@ -18,6 +18,7 @@ from data_tools.settings import DataSettings
 from detect.config import Config, LoggerName, ModelName, Overrides, make_config
 from detect.machine import Machine
 from detect.models.devices import explain_out_of_memory, probe, reserve_heap
+from detect.report.model_card import write_model_card
 from detect.run import Run, places
 from detect.run.description import PATH_SETTINGS
 from detect.training.begin import describe
@@ -105,6 +106,7 @@ def train(
                 each.log_hyperparams(run.description.resolved_settings())
             with explain_out_of_memory(_OUT_OF_MEMORY_ADVICE):
                 run = train_run(run, data, start=start, machine=machine, cluster=cluster, observers=observers)
+            cluster.first(partial(write_model_card, run, data))
         run = cluster.first(partial(put_in_place, run, out))
         say(f"{out} is trained. Next: detect compare {out} --out results")
     return run

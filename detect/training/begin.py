@@ -13,6 +13,7 @@ from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError, some
 from data_tools.pixels.preprocessing import Preprocessing, to_unit
 from detect.config import Config, ModelName, Plan
+from detect.evaluation.question import Endpoint
 from detect.inference.scoring import CachedImages
 from detect.machine import Machine
 from detect.models.factory import build
@@ -43,6 +44,7 @@ def describe(dataset: Dataset, out: Path, config: Config, start: Start, machine:
     assign_folds(dataset, config)
     rows = dataset.rows("train")
     task = taught_task(dataset.task, dataset.images.iloc[rows])
+    Endpoint.parse(config.endpoint, task)  # a wrong class name should not wait for `compare`
     if dropped := [name for name in dataset.task.findings if name not in task.findings]:
         say(f"No training image shows {some(dropped, 20)}, so the run will not predict that.")
     detector = detector_named(config.architecture)
