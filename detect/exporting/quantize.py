@@ -79,7 +79,7 @@ def quantize_where_accurate(run: Run, dataset: Dataset, folder: Path) -> tuple[O
 
     evidence = Evidence.gather(dataset, scored(description.models, _PLAIN), task)
     evidence.save(folder / EVIDENCE_FILE)
-    return OperatingPoints.fit(evidence, task, description.config.threshold), trials
+    return OperatingPoints.fit(evidence, task, description.config.threshold, run.operating().poolings), trials
 
 
 def _judged_by(model: str, task: Task) -> tuple[str, str]:

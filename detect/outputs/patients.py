@@ -7,7 +7,7 @@ import pandas as pd
 
 from data_tools.task import Task
 from detect.evaluation.operating import OperatingPoints
-from detect.evaluation.tables import MODELS, Predictions, pool_by_patient
+from detect.evaluation.tables import MODELS, Predictions
 from detect.inference.result import FAILED, INCOMPLETE, is_flagged, reading_of
 
 
@@ -18,7 +18,7 @@ def patient_table(
     numbers, groups = pd.factorize(scored["group"])
     patients = pd.DataFrame({"group": groups, "images": np.bincount(numbers), "result": ""})
     if len(patients):
-        pooled = pool_by_patient(Predictions(scored, None).scores(), numbers, task)
+        pooled = operating.pool(Predictions(scored, None).scores(), numbers, task)
         columns = operating.apply(pooled, task, "patient")
         readings = [reading_of(row, task) for row in pd.DataFrame(columns).to_dict("records")]
         patients = patients.drop(columns="result").assign(**columns, result=readings)

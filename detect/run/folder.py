@@ -115,7 +115,8 @@ class Run:
         if stored is not None and threshold in (None, stored.rule):
             return stored
         evidence = Evidence.load(self.evidence_file)
-        return OperatingPoints.fit(evidence, self.description.task, threshold or self.description.config.threshold)
+        rule = threshold or self.description.config.threshold
+        return OperatingPoints.fit(evidence, self.description.task, rule, stored.poolings if stored else None)
 
     def dataset(self) -> Dataset:
         """The dataset that the run was trained on."""
