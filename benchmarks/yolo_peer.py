@@ -1,7 +1,7 @@
 """Ultralytics YOLO26n as a peer. It is AGPL, so it runs in an environment of its own and imports none of detect.
 
 python yolo_peer.py train FOLDER SIZE MINUTES WEIGHTS
-python yolo_peer.py rate WEIGHTS IMAGES SIZE
+python yolo_peer.py rates WEIGHTS IMAGES SIZE FOLDER
 """
 
 import json
@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 os.environ |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "False", "YOLO_VERBOSE": "False"}
+sys.modules["openvino_telemetry"] = None  # or its export would report to a server
 
 import torch  # noqa: E402
 from ultralytics import YOLO  # noqa: E402
@@ -47,18 +48,30 @@ def train(folder, size, minutes, weights):
     (folder / "results.json").write_text(json.dumps(results))
 
 
-def rate(weights, images, size):
-    """Files to boxes, at the fastest of a few batch sizes."""
-    model = YOLO(weights)
-    rates = []
-    model.predict(next(Path(images).iterdir()), imgsz=int(size))
-    torch.set_num_threads(CORES)
-    for batch in (4, 16):
+def rate(model, images, size, batches):
+    """Files to boxes, at the fastest of these batch sizes."""
+    found = []
+    for batch in batches:
+        model.predict([next(Path(images).iterdir())] * batch, imgsz=size, batch=batch)
+        torch.set_num_threads(CORES)
         started = time.perf_counter()
-        count = sum(1 for _ in model.predict(images, imgsz=int(size), batch=batch, stream=True))
-        rates.append(count / (time.perf_counter() - started))
-    print(max(rates))
+        count = sum(1 for _ in model.predict(images, imgsz=size, batch=batch, stream=True))
+        found.append(count / (time.perf_counter() - started))
+    return max(found)
+
+
+def rates(weights, images, size, folder):
+    """Its own predict, and that of its OpenVINO export, which uses bf16 where the CPU has it."""
+    size = int(size)
+    found = {"YOLO26n": rate(YOLO(weights), images, size, (4, 16))}
+    saved = Path(folder) / "yolo.pt"
+    YOLO(weights).save(saved)
+    exported = []
+    for batch in (1, 8):
+        path = YOLO(saved).export(format="openvino", imgsz=size, batch=batch)
+        exported.append(rate(YOLO(path, task="detect"), images, size, [batch]))
+    print(json.dumps(found | {"YOLO26n, exported to OpenVINO": max(exported)}))
 
 
 if __name__ == "__main__":
-    {"train": train, "rate": rate}[sys.argv[1]](*sys.argv[2:])
+    {"train": train, "rates": rates}[sys.argv[1]](*sys.argv[2:])

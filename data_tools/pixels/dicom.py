@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 import pydicom
 from pydicom import uid
-from pydicom.encaps import generate_frames
-from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, iter_pixels, pixel_array
+from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi
 
+from data_tools.pixels.dicom_codecs import stored_values
 from data_tools.pixels.dicom_header import frame_headers, holder, is_ct
 from data_tools.pixels.frame import Frame, Units, Unreadable
 from data_tools.pixels.header import Header
-
-_HTJ2K = (uid.HTJ2K, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL)
 
 
 def read_dicom(path: Path, indices: bool = False) -> Iterator[Frame]:
@@ -25,31 +23,11 @@ def read_dicom(path: Path, indices: bool = False) -> Iterator[Frame]:
         raise Unreadable("the header describes an image, but the pixel data is missing")
     if "TransferSyntaxUID" not in data.file_meta:
         data.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
-    decoded = _stored_values(data, len(headers))
+    decoded = stored_values(data, len(headers))
     for header in headers:
         if (stored := next(decoded, None)) is None:
             raise Unreadable(f"the pixel data ends before the last of its {len(headers):,} frames")
         yield _frame(data, stored, header)
-
-
-def _stored_values(data: pydicom.Dataset, count: int) -> Iterator[np.ndarray]:
-    syntax = data.file_meta.TransferSyntaxUID
-    if syntax in _HTJ2K or syntax == uid.JPEGExtended12Bit and data.BitsStored > 8:
-        import imagecodecs  # pydicom's own decoder for 12-bit JPEG is GPL
-
-        decode = imagecodecs.jpeg2k_decode if syntax in _HTJ2K else imagecodecs.jpeg8_decode
-        return (_signed(decode(frame), data) for frame in generate_frames(data.PixelData, number_of_frames=count))
-    if syntax in uid.JPEG2000TransferSyntaxes:  # iter_pixels fails where the stream's sign is not the header's
-        return (pixel_array(data, index=index) for index in range(count))
-    return iter_pixels(data)
-
-
-def _signed(stored: np.ndarray, data: pydicom.Dataset) -> np.ndarray:
-    """Codecs may return signed values as their unsigned bits."""
-    if not data.PixelRepresentation or stored.dtype.kind == "i":
-        return stored
-    unused = 8 * stored.itemsize - data.BitsStored
-    return (stored << unused).view(f"i{stored.itemsize}") >> unused
 
 
 def _values(data: pydicom.Dataset, stored: np.ndarray, index: int) -> np.ndarray:

@@ -186,9 +186,12 @@ def _between(values: np.ndarray, low: float, high: float) -> np.ndarray:
     return scaled.clip(0, 1, out=scaled)
 
 
-def to_unit(pixels: np.ndarray) -> np.ndarray:
+def to_unit(pixels: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """Float32 in [0, 1]."""
-    return pixels if pixels.dtype.kind == "f" else pixels * np.float32(1 / np.iinfo(pixels.dtype).max)
+    if pixels.dtype.kind == "f" and out is None:
+        return pixels
+    top = 1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
+    return np.multiply(pixels, np.float32(1 / top), out=out)
 
 
 def quantize(pixels: np.ndarray, dtype: type[np.unsignedinteger]) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from data_tools.catalogue.entry import Entry, Fate, grouped
@@ -100,7 +101,7 @@ def with_neighbours(items: Iterable[Item], images: Sequence[Entry], upright: boo
     def finish(ready: list[Entry]) -> Iterator[Item]:
         for entry in ready:
             item = held[entry]
-            yield replace(item, pixels=np.dstack([held.get(near, item).pixels for near in around(entry)]))
+            yield replace(item, pixels=cv2.merge([held.get(near, item).pixels for near in around(entry)]))
             done.add(entry)
         for entry in [entry for entry in held if all(near in done or _failed(near) for near in around(entry))]:
             del held[entry]

@@ -37,7 +37,7 @@ class _Lane:
     def start(self, pixels: np.ndarray) -> None:
         self.trunk.wait()  # either may still be busy, after Ctrl-C
         self.heads.wait()
-        self.images[: len(pixels)] = to_unit(pixels)
+        to_unit(pixels, out=self.images[: len(pixels)])
         self.images[len(pixels) :] = 0
         self.trunk.start_async()
 
