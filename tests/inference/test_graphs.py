@@ -1,6 +1,7 @@
 """A run that predicts with its graphs."""
 
 import json
+import multiprocessing
 import os
 import pickle
 import shutil
@@ -71,6 +72,18 @@ def test_a_predictor_may_be_pickled_and_shared_by_threads(study, run):
     with ThreadPoolExecutor(3) as pool:
         first, *others = pool.map(scores, [predictor, predictor, pickle.loads(pickle.dumps(predictor))], [study] * 3)
     assert all(first.equals(other) for other in others)
+
+
+def test_a_predictor_works_in_a_forked_process(study, run):
+    predictor = detect.load(run, only="classifier")
+    path = study / "images/p01_1.png"
+    (expected,) = predictor.predict(path)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(predictor.predict(path)[0].columns != expected.columns), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 LIGHT_AND_OFFLINE = """

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT
+from timm.models.convnext import ConvNeXt
 
 import detect
 from data_tools.task import Task
@@ -13,6 +14,7 @@ from detect.inference.graphs import int8
 from detect.inference.graphs.engine import GraphEngine
 from detect.inference.graphs.runtime import compiled, ops, ov
 from detect.inference.graphs.tracing import trace
+from detect.inference.graphs.transposes import drop_transposes
 from detect.inference.torch_engine import TorchEngine
 from detect.models.ensembles import Ensemble
 from detect.models.factory import build
@@ -40,7 +42,7 @@ def test_a_mirrored_convnext_detector_of_two_classes():
         network.rpn.output.weight *= 100
         network.head.output.weight *= 10
 
-    found, expected = both_engines("detector", BOXES, "convnext_atto", mirror=True, change=spread)
+    found, expected = both_engines("detector", BOXES, "test_convnext", mirror=True, change=spread)
     np.testing.assert_allclose(found.scores[:, :3], expected.scores[:, :3], atol=1e-4)
     np.testing.assert_allclose(found.boxes[:, :3], expected.boxes[:, :3], atol=0.01)
     np.testing.assert_array_equal(found.classes[:, :3], expected.classes[:, :3])
@@ -85,3 +87,17 @@ def test_int8_keeps_faint_channels_beside_a_huge_one(kernel, rectified):
     rounded, exact = (compiled(form)([examples[:1]])[0] for form in (int8.with_int8(trunk, [layer], [0]), trunk))
     assert 0 < np.std(rounded - exact) < 0.1 * exact.std()
     assert abs(np.mean(rounded - exact)) < 0.01 * exact.std()
+
+
+@pytest.mark.parametrize("conv_mlp", [False, True])
+def test_a_convnext_without_transposes_gives_the_same(conv_mlp):
+    with torch.random.fork_rng(), torch.no_grad():
+        torch.manual_seed(0)
+        network = ConvNeXt(depths=(1, 1, 1, 1), dims=(8, 8, 16, 16), conv_mlp=conv_mlp).eval()
+        for parameter in network.parameters():
+            parameter.normal_(std=0.5)
+        images = torch.rand(2, 3, 64, 32)
+        expected = network.forward_features(images)
+        drop_transposes(network)
+        assert not any(isinstance(layer, torch.nn.Linear) for layer in network.stages.modules())
+        torch.testing.assert_close(network.forward_features(images), expected, atol=1e-4, rtol=1e-4)

@@ -1,6 +1,7 @@
 """Running a run's graphs."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -101,11 +102,20 @@ class GraphEngine:
 
 
 class StoredEngine(GraphEngine):
-    """Of the graphs in a run's folder. Sent to another process, it reads them again there."""
+    """Of the graphs in a run's folder. In another process, be it spawned or forked, it reads them again."""
 
     def __init__(self, run: Run, models: Sequence[str]) -> None:
         super().__init__({model: Parts.read(run.graph_files(model)) for model in models}, run.description)
         self._arguments = run, models
+        self._process = os.getpid()
+        self._after_fork: StoredEngine | None = None
+
+    def __call__(self, pixels: np.ndarray) -> Outputs:
+        if os.getpid() == self._process:
+            return super().__call__(pixels)
+        # OpenVINO's threads did not survive the fork, and would be waited for without end.
+        self._after_fork = self._after_fork or StoredEngine(*self._arguments)
+        return self._after_fork(pixels)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredEngine, self._arguments

@@ -5,10 +5,10 @@ import warnings
 from typing import Any
 
 import torch
-from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 from detect.inference.graphs.runtime import Model, Parts, ops, ov
+from detect.inference.graphs.transposes import drop_transposes
 from detect.models.classifiers import Classifier
 from detect.models.outputs import Classification
 from detect.run import Description
@@ -17,19 +17,6 @@ _PIXELS_AT_ONCE = 2**18
 _MOST_IMAGES = 4
 _TO_CHANNELS_LAST = [0, 2, 3, 1]  # OpenVINO's own order in memory, so that maps pass between parts without a copy
 _TO_CHANNELS_FIRST = [0, 3, 1, 2]
-
-
-class _ChannelNorm(nn.Module):
-    """timm's LayerNorm2d without its two transposes, which take a quarter of a ConvNeXt's time in OpenVINO."""
-
-    def __init__(self, norm: LayerNorm2d) -> None:
-        super().__init__()
-        self.norm = norm
-
-    def forward(self, maps: Tensor) -> Tensor:
-        centred = maps - maps.mean(1, keepdim=True)
-        scale = ((centred * centred).mean(1, keepdim=True) + self.norm.eps).pow(-0.5)
-        return centred * scale * self.norm.weight.view(1, -1, 1, 1) + self.norm.bias.view(1, -1, 1, 1)
 
 
 class _Tapped(nn.Module):
@@ -75,9 +62,7 @@ def trace(ensemble: nn.Module, description: Description) -> Parts:
     from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
     from openvino.passes import ConstantFolding, Manager
 
-    for name, layer in list(ensemble.named_modules()):
-        if type(layer) is LayerNorm2d and layer.elementwise_affine:
-            ensemble.set_submodule(name, _ChannelNorm(layer))
+    drop_transposes(ensemble)
     width, height = description.plan.size
     example = torch.zeros(_images_at_once(description), height, width, description.channels)
     tapped = _Tapped(ensemble)
