@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo notebooks test lint
 
 demo: .venv/installed
 	$(BIN)/detect demo --out demo --overwrite
+
+notebooks: .venv/installed-dev demo
+	$(BIN)/python notebooks/execute.py
 
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
