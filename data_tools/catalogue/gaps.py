@@ -64,6 +64,8 @@ def _missing_in_space(slices: list[Entry], taken: set[int | None]) -> int:
     slices = sorted(slices, key=lambda entry: entry.position)
     steps = [after.position - before.position for before, after in pairwise(slices)]
     unused = _unused_instances(slices, taken)
+    if max(steps) <= GAP * min(steps):  # evenly spaced, as nearly all are
+        return sum(unused or ())
     missing = 0
     for number, step in enumerate(steps):
         beside = steps[max(0, number - 1) : number] + steps[number + 1 : number + 2]

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from data_tools.pixels.read import EXTENSION
 
@@ -16,8 +17,12 @@ class Pattern:
     text: str
     above: str = ""
 
+    @cached_property
+    def _compiled(self) -> re.Pattern[str]:
+        return re.compile(self.text)
+
     def search(self, name: str) -> re.Match[str] | None:
-        return re.search(self.text, name) or (re.search(self.text, f"{self.above}/{name}") if self.above else None)
+        return self._compiled.search(name) or (self._compiled.search(f"{self.above}/{name}") if self.above else None)
 
     def capture(self, name: str) -> str:
         found = self.search(name)

@@ -191,7 +191,7 @@ def _store(root: Path, preprocessing: Preprocessing, path: Path, job: _Job) -> d
     sums = {}
     try:
         with path.open("rb+") as file:
-            for frame in read_frames(source):
+            for frame in read_frames(source, whose=False):
                 index = -1 if frame.index is None else frame.index
                 if index in job.slots:
                     pixels = preprocessing(frame)

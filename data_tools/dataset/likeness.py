@@ -34,7 +34,7 @@ _DOUBTFUL_RATIO = 0.95
 _DOUBTFUL_OUTLINE = 0.95
 
 _LEAST_DISTANCE = 1e-3  # to divide by
-_CHUNK = 20_000  # pairs compared at once
+_CHUNK = 4096  # pairs compared at once, which stay in the processor's cache
 
 
 def _block_orders() -> np.ndarray:
@@ -141,7 +141,9 @@ def _agreement(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
     For signs of random projections that is 2 / pi * arcsin(correlation).
     """
-    differing = [np.bitwise_count(one[:, order] ^ other).sum((1, 2), dtype=np.uint16) for order in _ORDERS]
+    # With the pairs last, each step runs along memory.
+    ones, others = (np.ascontiguousarray(bits.transpose(1, 2, 0)) for bits in (one, other))
+    differing = [np.bitwise_count(ones[order] ^ others).sum((0, 1), dtype=np.uint16) for order in _ORDERS]
     return 1 - 2 * np.column_stack(differing).astype(np.float32) / (ORIENTATIONS * 64 * one.shape[2])
 
 

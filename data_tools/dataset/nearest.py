@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from data_tools.parallel import in_background
+
 _TREES = 8  # a tree parts two near points about one time in three, and all of them hardly ever
 _LEAF = 384  # points, at most, that are all compared with each other
 _NEIGHBOURS = 4
@@ -18,10 +20,12 @@ def nearest(points: np.ndarray, kinds: Sequence[np.ndarray]) -> np.ndarray:
     best = np.full((len(points), _NEIGHBOURS), -1)
     distances = np.full(best.shape, np.inf, np.float32)
     random = np.random.default_rng(0)
-    for _ in range(_TREES if len(points) > _LEAF else 1):
+    # The next tree is grown while this one's leaves are searched.
+    trees = (list(_leaves(points, rows, random)) for _ in range(_TREES if len(points) > _LEAF else 1))
+    for leaves in in_background(trees):
         found = np.empty_like(best)
         apart = np.empty_like(distances)
-        for leaf in _leaves(points, rows, random):
+        for leaf in leaves:
             places, apart[leaf] = _nearest_in_leaf(points[leaf], [kind[leaf] for kind in kinds])
             found[leaf] = leaf[places]
         apart[(found[:, :, None] == best[:, None, :]).any(2)] = np.inf  # an earlier tree found these
@@ -39,7 +43,7 @@ def _leaves(points: np.ndarray, rows: np.ndarray, random: np.random.Generator) -
         return
     start, end = points[rows[random.integers(len(rows), size=2)]]
     middle = len(rows) // 2
-    order = (points[rows] @ (end - start)).argpartition(middle)
+    order = (points.take(rows, axis=0) @ (end - start)).argpartition(middle)
     yield from _leaves(points, rows[order[:middle]], random)
     yield from _leaves(points, rows[order[middle:]], random)
 

@@ -11,14 +11,14 @@ from pydicom import uid
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi
 
 from data_tools.pixels.dicom_codecs import stored_values
-from data_tools.pixels.dicom_header import frame_headers, holder, is_ct
+from data_tools.pixels.dicom_header import frame_headers, frame_views, holder, is_ct
 from data_tools.pixels.frame import Frame, Units, Unreadable
 from data_tools.pixels.header import Header
 
 
-def read_dicom(path: Path, indices: bool = False) -> Iterator[Frame]:
+def read_dicom(path: Path, indices: bool = False, whose: bool = True) -> Iterator[Frame]:
     data = pydicom.dcmread(path, force=True, defer_size="16 MB")
-    headers = frame_headers(data)
+    headers = frame_headers(data) if whose else frame_views(data)
     if not any(name in data for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise Unreadable("the header describes an image, but the pixel data is missing")
     if "TransferSyntaxUID" not in data.file_meta:

@@ -96,6 +96,15 @@ def frame_headers(data: pydicom.Dataset) -> list[Header]:
     return headers
 
 
+def frame_views(data: pydicom.Dataset) -> list[Header]:
+    """Only how each frame lies, which is quicker."""
+    views = []
+    for index in frame_indices(_frame_count(data)):
+        where = _where(data, index or 0)
+        views.append(Header(index, plane=where.get("plane", ""), turn=where["turn"]))
+    return views
+
+
 def _frame_count(data: pydicom.Dataset) -> int:
     kind = storage_class(data)
     if "Rows" not in data:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -87,12 +88,12 @@ class _Reader:
     frames: Callable[[Path, bool], Iterator[Frame]]  # the flag keeps a palette's indices
 
 
-def _reader(kind: Kind) -> _Reader:
+def _reader(kind: Kind, whose: bool = True) -> _Reader:
     """Each is imported when first needed, as their libraries are slow to load."""
     if kind == "dicom":
         from data_tools.pixels import dicom, dicom_header
 
-        return _Reader(dicom_header.read_headers, dicom.read_dicom)
+        return _Reader(dicom_header.read_headers, partial(dicom.read_dicom, whose=whose))
     if kind == "volume":
         from data_tools.pixels import volume
 
@@ -123,10 +124,10 @@ def damaged_header(path: Path) -> Header:
     return Header()
 
 
-def read_frames(path: Path) -> Iterator[Frame]:
-    """Raises NotAnImage or Unreadable."""
+def read_frames(path: Path, whose: bool = True) -> Iterator[Frame]:
+    """Raises NotAnImage or Unreadable. Without `whose`, headers may say no more than `index`, `plane` and `turn`."""
     with decoding():
-        first, *others = (_reader(kind_of(part)).frames(part, False) for part in (path, *channel_files(path)))
+        first, *others = (_reader(kind_of(part), whose).frames(part, False) for part in (path, *channel_files(path)))
         yield from map(_joined, zip(first, *others, strict=True)) if others else first
 
 

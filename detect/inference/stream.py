@@ -65,7 +65,7 @@ def _read(root: Path, entries: list[Entry], preprocessing: Preprocessing) -> Ite
     waiting = {entry.header.index: entry for entry in entries}
     reason = "it changed while it was being read"
     try:
-        for frame in read_frames(path):
+        for frame in read_frames(path, whose=False):
             if entry := waiting.get(frame.index):
                 item = Item.of(entry, str(path), frame, preprocessing)
                 del waiting[frame.index]
