@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from data_tools.dataset.folder import Dataset
-from data_tools.dataset.traits import BESIDE_TABLE
+from data_tools.dataset.traits import BESIDE_TABLE, OLDEST
 from data_tools.status import has_finding, is_boxed
 from data_tools.tables import BLANKS
 from detect.evaluation.subgroups import column_named, measurements
 from detect.report.flow import Flow, Part
 from detect.report.page import INDENT, Table
 
-_OF_PATIENTS = {"sex": "Sex", "age": "Age in years"}
+_OF_PATIENTS = {"sex": "Sex", "age": f"Age in years ({OLDEST} if older)"}
 _OF_IMAGES = {
     "site": "Site",
     "manufacturer": "Manufacturer",

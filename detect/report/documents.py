@@ -33,9 +33,10 @@ _LATEX = str.maketrans(
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#]")
 _MOST_ROWS_IN_FLOAT = 30
 _WIDEST_COLUMN = 60  # characters; longer cells are wrapped
-_COLUMN_MARGIN = 2  # characters
-_LINE_CHARACTERS = 100  # that fit across a page in small type
-_WORD_INCHES = 6.5
+_COLUMN_MARGIN = 4  # characters
+_LINE_CHARACTERS = 110  # that fit across a page in small type
+_WORD_INCHES = 7.0
+_WORD_MARGIN_INCHES = 0.75
 _STAND_IN = r"""  \ifcsname u8:\detokenize{%(letter)s}\endcsname\else
     \DeclareUnicodeCharacter{%(code)04X}{{[}U+%(code)04X{]}}\fi
 """
@@ -72,7 +73,7 @@ class Captioned:
         """Of its columns, as shares of a line."""
         longest = np.array([[len(cell) for cell in row] for row in self.cells]).max(0)
         widths = longest.clip(max=_WIDEST_COLUMN) + _COLUMN_MARGIN
-        return widths / max(widths.sum(), _LINE_CHARACTERS)
+        return np.floor(1000 * widths / max(widths.sum(), _LINE_CHARACTERS)) / 1000
 
 
 def latex_text(text: str) -> str:
@@ -120,13 +121,14 @@ def write_word(path: Path, passages: Sequence[Passage] = (), tables: Sequence[Ca
     document = Document()
     document.core_properties.author = document.core_properties.comments = ""
     section = document.sections[0]
-    section.left_margin = section.right_margin = Inches(1)
+    section.left_margin = section.right_margin = Inches(_WORD_MARGIN_INCHES)
     for passage in passages:
         document.add_heading(printable(passage.heading), 2)
         for paragraph in passage.paragraphs:
             document.add_paragraph(printable(paragraph))
     in_cells = document.styles.add_style("Table text", document.styles["Normal"].type)
-    in_cells.font.size = Pt(9)
+    in_cells.font.name = "Arial"
+    in_cells.font.size = Pt(8)
     for number, item in enumerate(tables, 1):
         caption = document.add_paragraph(f"Table {number}. {printable(item.caption)}", "Caption")
         caption.paragraph_format.keep_with_next = True

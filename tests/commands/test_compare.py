@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -100,6 +101,24 @@ def test_test_labels_change_no_threshold_calibration_or_fusion(study, tmp_path):
     assert runs[0].description.operating == runs[1].description.operating
 
 
+def test_on_external_data_an_endpoints_threshold_is_that_of_the_runs_validation(study, tmp_path):
+    folder = blobs(tmp_path, patients=6, seed=7)
+    detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
+    found = detect.compare(study / "run", tmp_path / "out", dataset=folder / "data", endpoint="spot", set=FEW)
+    stored = detect.Run.load(study / "run").description.operating.points["image"]
+    points = found.sources[0].endpoint.points["image"]
+    assert {name.removesuffix(":endpoint"): point for name, point in points.items()} == stored
+    assert "It was chosen after training, in place of any finding" in (tmp_path / "out/report.html").read_text()
+
+
+def test_the_model_card_has_the_counts_and_no_path_or_patient(study):
+    card = (study / "run/model-card.md").read_text()
+    images = detect.Dataset.load(study / "data").images
+    assert f"The training set had {(images['split'] == 'train').sum()} images" in card
+    assert "| any finding | detector |" in card
+    assert not {study.name, *images["group"]} & set(re.findall(r"\w+", card))
+
+
 def test_a_dataset_changed_since_training_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))  # or another test's equal dataset would be found
     folder = blobs(tmp_path, patients=12)
@@ -130,6 +149,10 @@ def test_cross_validation_sets_thresholds_on_the_average_of_its_folds(study, tmp
     found = detect.compare(run.path, tmp_path / "out", set=FEW)
     counts = by_name(found.out_of_fold)["classifier", "image"][["tp", "fp", "fn", "tn"]]
     assert counts.sum() == (images["split"] == "train").sum()
+    assert found.out_of_fold_verdict.startswith("Out of fold: ")
+    aurocs = by_name(found.out_of_fold)[:, "image", "auroc"]
+    gap = by_name(found.out_of_fold_differences)["detector minus classifier", "image", "auroc"]
+    assert gap == pytest.approx(aurocs["detector"] - aurocs["classifier"])
     averaged = found.sources[0].val.images["classifier_score"]
     assert Evidence.load(run.evidence_file).scores["classifier_score"] == pytest.approx(averaged.to_numpy(), abs=1e-5)
     first = found.measured[0].predictions.images.iloc[0]
