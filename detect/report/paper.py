@@ -58,7 +58,7 @@ def result_tables(comparison: Comparison, cohort: Table, by_image: bool) -> list
         ),
         Captioned(
             "subgroups",
-            f"Classification of {question.level}s{about}, by subgroup. {_INTERVALS}",
+            f"Classification of {question.level}s{about}, by subgroup. Counts are of whole subgroups. {_INTERVALS}",
             subgroup_table(comparison.subgroups, question),
         ),
         Captioned(
