@@ -34,6 +34,7 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#]")
 _MOST_ROWS_IN_FLOAT = 30
 _WIDEST_COLUMN = 60  # characters; longer cells are wrapped
 _COLUMN_MARGIN = 4  # characters
+_BOLD = 1.4  # a heading's letters are this much wider than digits
 _LINE_CHARACTERS = 110  # that fit across a page in small type
 _WORD_INCHES = 7.0
 _WORD_MARGIN_INCHES = 0.75
@@ -72,6 +73,7 @@ class Captioned:
     def widths(self) -> np.ndarray:
         """Of its columns, as shares of a line."""
         longest = np.array([[len(cell) for cell in row] for row in self.cells]).max(0)
+        longest = np.maximum(longest, [_BOLD * len(name) for name in self.table.header])
         widths = longest.clip(max=_WIDEST_COLUMN) + _COLUMN_MARGIN
         return np.floor(1000 * widths / max(widths.sum(), _LINE_CHARACTERS)) / 1000
 
