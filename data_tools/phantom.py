@@ -1,9 +1,13 @@
 """A synthetic CT phantom, as DICOM in the layout of the RSNA cervical-spine data.
 
 Each slice shows a neck with a ring of bone. A "fracture" is a gap in the ring with a bright fragment
-in it, through a few slices. It shows that the software works, and nothing about real fractures.
+in it, through a few slices. In the subtle phantom, fractures may be faint and fade at their ends, scans
+are noisier, and everyone has a groove in the bone that looks like one.
+It shows that the software works, and nothing about real fractures.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
@@ -20,9 +24,43 @@ UID_ROOT = "1.2.826.0.1.3680043.8.498"  # pydicom's, for made-up objects
 PHANTOM = Kind(
     "demo", ("train.csv", "train_bounding_boxes.csv", f"train_images/{UID_ROOT}.*/*.dcm"), "train.csv", UID_ROOT
 )
+_SPANNED = 4  # slices, of a fracture or a groove
+_TWIST = 0.05  # radians from one slice to the next
 
 
-def draw_phantom(folder: Path, patients: int = 90, slices: int = 10, size: int = 128, seed: int = 0) -> None:
+@dataclass(frozen=True)
+class _Mark:
+    """A gap in the ring. Its depth and its fragment run from 0, unseen, to 1."""
+
+    angle: float
+    depth: float = 1
+    fragment: float = 1
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """How a patient's scan looks."""
+
+    depth: float = 1  # of the fracture
+    fragment: float = 1
+    at_ends: float = 1  # how much of those its first and last slices show
+    groove: float = 0  # the depth of a vessel's groove, which is no finding
+    noise: float = 25  # in Hounsfield units
+
+    @classmethod
+    def subtle(cls, random: np.random.Generator) -> "_Scan":
+        return cls(
+            depth=random.uniform(0.45, 1),
+            fragment=random.uniform(0.2, 1),
+            at_ends=random.uniform(0.3, 0.9),
+            groove=random.uniform(0.1, 0.7),
+            noise=random.uniform(25, 70),
+        )
+
+
+def draw_phantom(
+    folder: Path, patients: int = 90, slices: int = 10, size: int = 128, seed: int = 0, subtle: bool = False
+) -> None:
     """Half of the patients are healthy. One in five of the others has a fracture and no boxes."""
     random = np.random.default_rng(seed)
     studies = []
@@ -31,14 +69,7 @@ def draw_phantom(folder: Path, patients: int = 90, slices: int = 10, size: int =
         study = f"{UID_ROOT}.{seed + 1}.{number + 1}"
         fractured = number % 2 == 0
         studies.append({"StudyInstanceUID": study, "patient_overall": int(fractured)})
-        centre = size * random.uniform(0.42, 0.58, 2)
-        radius = size * random.uniform(0.17, 0.24)
-        angle = random.uniform(0, 2 * np.pi)
-        first = random.integers(max(1, slices - 4))
-        for index in range(slices):
-            centre += random.normal(0, size / 200, 2)
-            broken = fractured and first <= index < first + min(4, slices - 1)
-            values, box = _slice(size, centre, radius, angle + 0.05 * index if broken else None, random)
+        for index, (values, box) in enumerate(_series(fractured, slices, size, subtle, random)):
             write_ct_slice(folder / "train_images" / study / f"{index + 1}.dcm", values, study, index)
             if box and number % 10 != 8:
                 boxes.append({"StudyInstanceUID": study, **box, "slice_number": index + 1})
@@ -46,28 +77,65 @@ def draw_phantom(folder: Path, patients: int = 90, slices: int = 10, size: int =
     write_table(folder / "train_bounding_boxes.csv", pd.DataFrame(boxes))
 
 
-def _slice(
-    size: int, centre: np.ndarray, radius: float, angle: float | None, random: np.random.Generator
-) -> tuple[np.ndarray, dict[str, int] | None]:
-    def at(point: np.ndarray) -> tuple[int, int]:
-        return round(point[0]), round(point[1])
+def _series(
+    fractured: bool, slices: int, size: int, subtle: bool, random: np.random.Generator
+) -> Iterator[tuple[np.ndarray, dict[str, int] | None]]:
+    def span() -> range:
+        first = random.integers(max(1, slices - _SPANNED))
+        return range(first, first + min(_SPANNED, slices - 1))
 
+    centre = size * random.uniform(0.42, 0.58, 2)
+    radius = size * random.uniform(0.17, 0.24)
+    angle = random.uniform(0, 2 * np.pi)
+    broken = span()
+    scan = _Scan.subtle(random) if subtle else _Scan()
+    grooved = span() if subtle else range(0)
+    groove = _Mark(angle + random.uniform(1, 2 * np.pi - 1), scan.groove, fragment=0) if subtle else None
+    for index in range(slices):
+        centre += random.normal(0, size / 200, 2)
+        values = _neck(size, centre, radius, random)
+        box = None
+        if groove and index in grooved:
+            _cut(values, centre, radius, groove, random)
+        if fractured and index in broken:
+            shown = scan.at_ends if index in (broken[0], broken[-1]) else 1
+            fracture = _Mark(angle + _TWIST * index, shown * scan.depth, shown * scan.fragment)
+            box = _cut(values, centre, radius, fracture, random)
+        yield cv2.GaussianBlur(values, (0, 0), 0.7) + random.normal(0, scan.noise, values.shape), box
+
+
+def _at(point: np.ndarray) -> tuple[int, int]:
+    return round(point[0]), round(point[1])
+
+
+def _ring_thickness(size: int) -> int:
+    return max(3, size // 14)
+
+
+def _neck(size: int, centre: np.ndarray, radius: float, random: np.random.Generator) -> np.ndarray:
     values = np.full((size, size), -1000, np.float32)
     cv2.ellipse(values, (size // 2, size // 2), (int(size * 0.47), int(size * 0.43)), 0, 0, 360, 40, -1)
     for _ in range(3):  # vessels and calcifications, which are not findings
-        spot = at(size * random.uniform(0.2, 0.8, 2))
+        spot = _at(size * random.uniform(0.2, 0.8, 2))
         cv2.circle(values, spot, int(random.integers(1, size // 32 + 2)), random.uniform(100, 600), -1)
-    thickness = max(3, size // 14)
-    cv2.circle(values, at(centre), round(radius), random.uniform(600, 900), thickness)
-    box = None
-    if angle is not None:
-        outward = np.array([np.cos(angle), np.sin(angle)])
-        middle = centre + radius * outward
-        reach = round(thickness * random.uniform(1.0, 1.3))
-        cv2.line(values, at(middle - reach * outward), at(middle + reach * outward), 60, max(2, size // 32))
-        cv2.circle(values, at(middle), max(1, size // 64), 1200, -1)
-        box = {"x": at(middle)[0] - reach, "y": at(middle)[1] - reach, "width": 2 * reach, "height": 2 * reach}
-    return cv2.GaussianBlur(values, (0, 0), 0.7) + random.normal(0, 25, values.shape), box
+    cv2.circle(values, _at(centre), round(radius), random.uniform(600, 900), _ring_thickness(size))
+    return values
+
+
+def _cut(
+    values: np.ndarray, centre: np.ndarray, radius: float, mark: _Mark, random: np.random.Generator
+) -> dict[str, int]:
+    """Draws the mark into `values`, and gives its box."""
+    size = len(values)
+    outward = np.array([np.cos(mark.angle), np.sin(mark.angle)])
+    middle = centre + radius * outward
+    reach = round(_ring_thickness(size) * random.uniform(1.0, 1.3))
+    gap = cv2.line(values.copy(), _at(middle - reach * outward), _at(middle + reach * outward), 60, max(2, size // 32))
+    values[:] = mark.depth * gap + (1 - mark.depth) * values
+    fragment = cv2.circle(values.copy(), _at(middle), max(1, size // 64), 1200, -1)
+    values[:] = mark.fragment * fragment + (1 - mark.fragment) * values
+    x, y = _at(middle)
+    return {"x": x - reach, "y": y - reach, "width": 2 * reach, "height": 2 * reach}
 
 
 def write_ct_slice(path: Path, hounsfield: np.ndarray, study: str, index: int) -> None:

@@ -22,7 +22,7 @@ def demo(out: str | Path = "demo", *, minutes: float = 0.9, patients: int = 120,
         raise UserError(f"{out} holds results that are not the demo's. Choose another --out.")
     say("1/5 Drawing a synthetic CT phantom as DICOM")
     with output_folder(out / "phantom", PHANTOM, overwrite) as staging:
-        draw_phantom(staging, patients)
+        draw_phantom(staging, patients, subtle=True)
     say("2/5 detect prepare")
     dataset = prepare(
         out / "phantom",
