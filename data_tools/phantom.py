@@ -35,6 +35,7 @@ class _Mark:
     angle: float
     depth: float = 1
     fragment: float = 1
+    width: float = 1  # of both, against the narrowest
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class _Scan:
 
     depth: float = 1  # of the fracture
     fragment: float = 1
+    width: float = 1
     at_ends: float = 1  # how much of those its first and last slices show
     groove: float = 0  # the depth of a vessel's groove, which is no finding
     noise: float = 25  # in Hounsfield units
@@ -50,11 +52,12 @@ class _Scan:
     @classmethod
     def subtle(cls, random: np.random.Generator) -> "_Scan":
         return cls(
-            depth=random.uniform(0.45, 1),
-            fragment=random.uniform(0.2, 1),
-            at_ends=random.uniform(0.3, 0.9),
-            groove=random.uniform(0.1, 0.7),
-            noise=random.uniform(25, 70),
+            depth=random.uniform(0.8, 1),
+            fragment=random.uniform(0.6, 1),
+            width=random.uniform(1, 2.2),
+            at_ends=random.uniform(0.1, 0.9),
+            groove=random.uniform(0.1, 0.5),
+            noise=random.uniform(25, 50),
         )
 
 
@@ -99,7 +102,7 @@ def _series(
             _cut(values, centre, radius, groove, random)
         if fractured and index in broken:
             shown = scan.at_ends if index in (broken[0], broken[-1]) else 1
-            fracture = _Mark(angle + _TWIST * index, shown * scan.depth, shown * scan.fragment)
+            fracture = _Mark(angle + _TWIST * index, shown * scan.depth, shown * scan.fragment, scan.width)
             box = _cut(values, centre, radius, fracture, random)
         yield cv2.GaussianBlur(values, (0, 0), 0.7) + random.normal(0, scan.noise, values.shape), box
 
@@ -130,9 +133,10 @@ def _cut(
     outward = np.array([np.cos(mark.angle), np.sin(mark.angle)])
     middle = centre + radius * outward
     reach = round(_ring_thickness(size) * random.uniform(1.0, 1.3))
-    gap = cv2.line(values.copy(), _at(middle - reach * outward), _at(middle + reach * outward), 60, max(2, size // 32))
+    width = max(2, round(size // 32 * mark.width))
+    gap = cv2.line(values.copy(), _at(middle - reach * outward), _at(middle + reach * outward), 60, width)
     values[:] = mark.depth * gap + (1 - mark.depth) * values
-    fragment = cv2.circle(values.copy(), _at(middle), max(1, size // 64), 1200, -1)
+    fragment = cv2.circle(values.copy(), _at(middle), width // 2, 1200, -1)
     values[:] = mark.fragment * fragment + (1 - mark.fragment) * values
     x, y = _at(middle)
     return {"x": x - reach, "y": y - reach, "width": 2 * reach, "height": 2 * reach}
