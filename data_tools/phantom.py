@@ -2,8 +2,8 @@
 
 Each slice shows a neck with a ring of bone. A "fracture" is a gap in the ring with a bright fragment
 in it, through a few slices. In the subtle phantom, fractures may be faint and fade at their ends, scans
-are noisier, and everyone has a groove in the bone that looks like one.
-It shows that the software works, and nothing about real fractures.
+are noisier, and everyone has a groove in the bone that looks like one. It shows that the software works,
+and nothing about real fractures.
 """
 
 from collections.abc import Iterator
@@ -47,16 +47,20 @@ class _Scan:
     width: float = 1
     at_ends: float = 1  # how much of those its first and last slices show
     groove: float = 0  # the depth of a vessel's groove, which is no finding
-    noise: float = 25  # in Hounsfield units
+    speck: float = 0  # a calcification in it, as a faint fragment
+    bone: tuple[float, float] = (600, 900)  # the ring's range, in Hounsfield units
+    noise: float = 25
 
     @classmethod
     def subtle(cls, random: np.random.Generator) -> "_Scan":
         return cls(
-            depth=random.uniform(0.8, 1),
-            fragment=random.uniform(0.6, 1),
-            width=random.uniform(1, 2.2),
+            depth=random.uniform(0.6, 1),
+            fragment=random.uniform(0.4, 1),
+            width=random.uniform(1, 2),
             at_ends=random.uniform(0.1, 0.9),
-            groove=random.uniform(0.1, 0.5),
+            groove=random.uniform(0.2, 0.8),
+            speck=random.uniform(0, 0.45),
+            bone=(350, 500),  # so that a classifier learns the clearest fragments within a minute
             noise=random.uniform(25, 50),
         )
 
@@ -93,10 +97,10 @@ def _series(
     broken = span()
     scan = _Scan.subtle(random) if subtle else _Scan()
     grooved = span() if subtle else range(0)
-    groove = _Mark(angle + random.uniform(1, 2 * np.pi - 1), scan.groove, fragment=0) if subtle else None
+    groove = _Mark(angle + random.uniform(1, 2 * np.pi - 1), scan.groove, scan.speck) if subtle else None
     for index in range(slices):
         centre += random.normal(0, size / 200, 2)
-        values = _neck(size, centre, radius, random)
+        values = _neck(size, centre, radius, scan, random)
         box = None
         if groove and index in grooved:
             _cut(values, centre, radius, groove, random)
@@ -115,13 +119,13 @@ def _ring_thickness(size: int) -> int:
     return max(3, size // 14)
 
 
-def _neck(size: int, centre: np.ndarray, radius: float, random: np.random.Generator) -> np.ndarray:
+def _neck(size: int, centre: np.ndarray, radius: float, scan: _Scan, random: np.random.Generator) -> np.ndarray:
     values = np.full((size, size), -1000, np.float32)
     cv2.ellipse(values, (size // 2, size // 2), (int(size * 0.47), int(size * 0.43)), 0, 0, 360, 40, -1)
     for _ in range(3):  # vessels and calcifications, which are not findings
         spot = _at(size * random.uniform(0.2, 0.8, 2))
         cv2.circle(values, spot, int(random.integers(1, size // 32 + 2)), random.uniform(100, 600), -1)
-    cv2.circle(values, _at(centre), round(radius), random.uniform(600, 900), _ring_thickness(size))
+    cv2.circle(values, _at(centre), round(radius), random.uniform(*scan.bone), _ring_thickness(size))
     return values
 
 

@@ -13,10 +13,13 @@ from detect.commands.prepare import prepare
 from detect.commands.train import train
 
 _FOLDERS = ["dataset", "run", "results", "overlays"]
+_EPOCHS = 14  # and no minutes, so that a slow or busy machine shows the same study
 
 
-def demo(out: str | Path = "demo", *, minutes: float = 0.9, patients: int = 120, overwrite: bool = False) -> Path:
-    """Draw a synthetic CT phantom, and run every step on it. `minutes` is each model's training time."""
+def demo(
+    out: str | Path = "demo", *, minutes: float | None = None, patients: int = 120, overwrite: bool = False
+) -> Path:
+    """Draw a synthetic CT phantom, and run every step on it. `minutes` bounds each model's training by the clock."""
     out = Path(out)
     if not own_files(out / "phantom", PHANTOM) and any((out / name).exists() for name in _FOLDERS):
         raise UserError(f"{out} holds results that are not the demo's. Choose another --out.")
@@ -34,7 +37,16 @@ def demo(out: str | Path = "demo", *, minutes: float = 0.9, patients: int = 120,
     say("3/5 detect train")
     # From random weights, so that the demo needs no network.
     settings = {"weights": "none", "negatives_per_positive": 1, "crop": 0}
-    train(dataset.path, out / "run", minutes=minutes, size=128, backbone="resnet10t", set=settings, overwrite=overwrite)
+    train(
+        dataset.path,
+        out / "run",
+        minutes=minutes,
+        epochs=None if minutes else _EPOCHS,
+        size=128,
+        backbone="resnet10t",
+        set=settings,
+        overwrite=overwrite,
+    )
     say("4/5 detect compare")
     compare(out / "run", out / "results", overwrite=overwrite)
     say("5/5 detect predict")

@@ -1,3 +1,5 @@
+import re
+
 import nbclient
 import nbformat
 from helpers import ROOT
@@ -12,7 +14,18 @@ def test_the_demo_runs_and_so_do_the_notebooks_on_its_data(tmp_path):
     notebooks = [nbformat.read(path, 4) for path in sorted((ROOT / "notebooks").glob("*.ipynb"))]
     notebooks[0].cells = [cell for notebook in notebooks for cell in notebook.cells]
     for cell in notebooks[0].cells:
-        cell.source = cell.source.replace("minutes=1,", "minutes=0.01,")
+        cell.source = cell.source.replace("epochs=14,", "epochs=1,")
     (tmp_path / "notebooks").mkdir()
     done = nbclient.execute(notebooks[0], cwd=tmp_path / "notebooks")
     assert any("image/png" in output.get("data", {}) for cell in done.cells for output in cell.get("outputs", []))
+
+
+def test_notebooks_are_committed_with_small_outputs_that_name_no_machine():
+    paths = list((ROOT / "notebooks").glob("*.ipynb"))
+    assert len(paths) == 3
+    for path in paths:
+        outputs = [output for cell in nbformat.read(path, 4).cells for output in cell.get("outputs", [])]
+        assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
+        assert path.stat().st_size < 500_000
+        texts = [output.get("text") or output["data"]["text/plain"] for output in outputs]
+        assert not re.search(r"(?<![\w.])/\w+/|CPU cores", " ".join(texts))
