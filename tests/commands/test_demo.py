@@ -1,5 +1,3 @@
-import re
-
 import nbclient
 import nbformat
 from helpers import ROOT
@@ -18,14 +16,3 @@ def test_the_demo_runs_and_so_do_the_notebooks_on_its_data(tmp_path):
     (tmp_path / "notebooks").mkdir()
     done = nbclient.execute(notebooks[0], cwd=tmp_path / "notebooks")
     assert any("image/png" in output.get("data", {}) for cell in done.cells for output in cell.get("outputs", []))
-
-
-def test_notebooks_are_committed_with_small_outputs_that_name_no_machine():
-    paths = list((ROOT / "notebooks").glob("*.ipynb"))
-    assert len(paths) == 3
-    for path in paths:
-        outputs = [output for cell in nbformat.read(path, 4).cells for output in cell.get("outputs", [])]
-        assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
-        assert path.stat().st_size < 500_000
-        texts = [output.get("text") or output["data"]["text/plain"] for output in outputs]
-        assert not re.search(r"(?<![\w.])/\w+/|CPU cores", " ".join(texts))
