@@ -118,12 +118,14 @@ def from_the_shell(run, inputs, out, repeats):
     return statistics.median(seconds)
 
 
-def ct_run(folder, size):
-    """Default models on three slices in three windows. One epoch is enough to time them."""
+def ct_run(folder, plan):
+    """The run's backbone and size, on three slices in three windows. One epoch is enough to time them."""
     draw_phantom(folder / "phantom", patients=40, slices=10, size=512)
     detect.prepare(folder / "phantom", folder / "ct", config="rsna-cspine")
     settings = {"windows": DEFAULT_WINDOWS, "crop": 0}
-    return detect.train(folder / "ct", folder / "ct-run", epochs=1, size=size, set=settings).path
+    return detect.train(
+        folder / "ct", folder / "ct-run", epochs=1, size=plan.size[0], backbone=plan.backbone, set=settings
+    ).path
 
 
 def long_series(folder):
@@ -159,7 +161,7 @@ def main():
         show_rates(rates(options, paths, size, folder))
         print(f"\n{validation(run).round(4).to_string()}\n", flush=True)
         print(f"One image from the shell: {from_the_shell(run.path, paths[0], folder / 'out', REPEATS):.2f} s")
-        for_ct = options.ct_run or ct_run(folder, size)
+        for_ct = options.ct_run or ct_run(folder, run.description.plan)
         layers = {model: graph.int8_layers for model, graph in detect.Run.load(for_ct).description.graphs.items()}
         for kind, series in zip(("plain", "lossless JPEG"), long_series(folder), strict=True):
             seconds = from_the_shell(for_ct, series, folder / "out", 1)

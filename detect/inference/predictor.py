@@ -153,7 +153,7 @@ class Predictor:
         held = 0
         for item in items:
             chunk.append(item)
-            held += item.frame.pixels.nbytes
+            held += item.frame.pixels.nbytes + item.pixels.nbytes
             enough = held > _CHUNK_BYTES or len(chunk) >= _CHUNK_IMAGES
             if enough and len(chunk) % batch_size == 0 or held > _MOST_BYTES:
                 break

@@ -19,8 +19,8 @@ from detect.models.outputs import Classification, Detections
 from detect.models.specification import ROLES
 from detect.run import Description, Run
 
-_PIXELS_A_CORE = 2**21  # in a batch
-_MOST_LANES_A_CORE = 8
+_VALUES_A_CORE = 2**21  # of the input, in a batch
+_LANES_A_CORE = (2, 8)  # the fewest and the most
 _MOST_IMAGES = 256
 
 
@@ -80,12 +80,14 @@ class GraphEngine:
             heads = pool.map(compiled, [parts.heads for parts in graphs.values()])
             self._networks = dict(zip(graphs, map(_Network, trunks, heads), strict=True))
         self._soften_logits = description.soften_logits
+        self._channels = description.channels
         self._lock = Lock()
 
     def batch_size(self, canvas: tuple[int, int]) -> int:
         a_lane = max(network.images_a_lane for network in self._networks.values())
-        lanes_a_core = np.clip(_PIXELS_A_CORE // (a_lane * math.prod(canvas)), 1, _MOST_LANES_A_CORE)
-        return min(_MOST_IMAGES, a_lane * int(lanes_a_core) * cores())
+        values = a_lane * math.prod(canvas) * self._channels
+        lanes_a_core = int(np.clip(_VALUES_A_CORE // values, *_LANES_A_CORE))
+        return min(_MOST_IMAGES, a_lane * lanes_a_core * cores())
 
     def __call__(self, pixels: np.ndarray) -> Outputs:
         with self._lock:
