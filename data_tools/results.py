@@ -10,6 +10,7 @@ import csv
 import io
 import shutil
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -22,6 +23,7 @@ from data_tools.errors import UserError, some
 from data_tools.files import checksum_of, read_json, read_text, write_json
 
 PAGE_MARK = "Made by detect"  # in the footer of every page
+_READERS = 4  # threads, for the thousands of pictures of a long series
 _OWN = ".detect"
 _ANY_DEPTH = "**"  # in a pattern that the user's own files may well match
 
@@ -118,7 +120,7 @@ def commit(folder: Path, kind: Kind) -> None:
     own = own_files(folder, kind)
     _refuse_others(folder, new, own)
     _keep_edits(folder, own)
-    sums = {name: checksum_of([staging / name]) for name in new}
+    sums = _checksums(staging, new)
     move = {"command": kind.command, "files": new, "checksums": sums, "outdated": sorted(set(own) - set(new))}
     try:
         write_json(folder / _OWN / "moving.json", move)
@@ -126,6 +128,14 @@ def commit(folder: Path, kind: Kind) -> None:
     except KeyboardInterrupt:
         _finish_move(folder)
         raise
+
+
+def _checksums(folder: Path, names: list[str]) -> dict[str, str]:
+    def of_share(first: int) -> dict[str, str]:
+        return {name: checksum_of([folder / name]) for name in names[first::_READERS]}
+
+    with ThreadPoolExecutor(_READERS) as pool:
+        return dict(sorted(pair for share in pool.map(of_share, range(_READERS)) for pair in share.items()))
 
 
 def _keep_edits(folder: Path, own: list[str]) -> None:

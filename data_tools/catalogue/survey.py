@@ -13,7 +13,7 @@ from data_tools.pixels.fingerprint import pixel_hash
 from data_tools.pixels.frame import NotAnImage, Unreadable
 from data_tools.pixels.read import read_frames, read_headers
 
-_WORTH_PROCESSES = 2000  # files; fewer are done before a large process has forked
+_WORTH_PROCESSES = 300  # files; fewer are done before a process has forked
 
 
 def survey(root: Path, files: Sequence[str], hints: Hints, join_channels: bool = True) -> Catalogue:

@@ -10,6 +10,8 @@ from pydicom import uid
 from pydicom.encaps import generate_frames
 from pydicom.pixels import iter_pixels, pixel_array
 
+from data_tools.pixels.encoding import JPEG_END
+
 _HTJ2K = (uid.HTJ2K, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL)
 # What archives send CT and MRI in. pydicom's decoders of them are slower, and keep other threads waiting.
 _QUICK = {
@@ -19,7 +21,6 @@ _QUICK = {
     uid.JPEG2000Lossless: "jpeg2k_decode",
     uid.JPEG2000: "jpeg2k_decode",
 }
-_END_OF_IMAGE = b"\xff\xd9"
 
 
 def stored_values(data: pydicom.Dataset, count: int) -> Iterator[np.ndarray]:
@@ -38,7 +39,7 @@ def stored_values(data: pydicom.Dataset, count: int) -> Iterator[np.ndarray]:
 
 def _grey_frame(data: pydicom.Dataset, index: int, frame: bytes) -> np.ndarray:
     """pydicom judges any frame that is cut short or disagrees with its header."""
-    if frame.rstrip(b"\0").endswith(_END_OF_IMAGE):
+    if frame.rstrip(b"\0").endswith(JPEG_END):
         with suppress(RuntimeError, ValueError):
             stored = getattr(imagecodecs, _QUICK[data.file_meta.TransferSyntaxUID])(frame)
             if _is_as_described(stored, data):

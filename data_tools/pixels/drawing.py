@@ -80,12 +80,11 @@ def window_names(preprocessing: Preprocessing) -> list[str]:
 
 def windows_of(preprocessing: Preprocessing, frame: Frame) -> list[np.ndarray]:
     """8-bit pictures at the frame's own size: grey `[H, W]`, or RGB `[H, W, 3]`."""
-    mapped = preprocessing.mapped(frame)
-    if mapped.dtype != np.uint8:
-        mapped = cv2.convertScaleAbs(mapped, alpha=255)
+    parts = preprocessing.mapped_parts(frame)
+    parts = [part if part.dtype == np.uint8 else cv2.convertScaleAbs(part, alpha=255) for part in parts]
     if preprocessing.source_channels == 3 and preprocessing.intensity != "window":
-        return [mapped]
-    return list(cv2.split(mapped))
+        return [parts[0] if len(parts) == 1 else np.dstack(parts)]
+    return [plane for part in parts for plane in cv2.split(part)]
 
 
 def shrink(picture: np.ndarray, side: int) -> np.ndarray:

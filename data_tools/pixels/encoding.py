@@ -4,6 +4,8 @@ import cv2
 import imagecodecs
 import numpy as np
 
+JPEG_END = b"\xff\xd9"  # of every kind of JPEG stream that is whole
+
 
 def jpeg_bytes(picture: np.ndarray, quality: int, smallest: bool = False) -> bytes:
     """Of grey or RGB pixels. `smallest` saves about a tenth of the bytes, in twice the time."""

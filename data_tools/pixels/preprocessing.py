@@ -73,7 +73,8 @@ class Preprocessing(PixelSettings):
     def __call__(self, frame: Frame) -> np.ndarray:
         """`[H, W, channels]` on the canvas, spanning the range of `dtype`."""
         placement = self.placement(frame.size, frame.header.turn)
-        pixels = placement.resize(self.mapped(frame), self.interpolation == "bilinear")
+        parts = [placement.resize(part, self.interpolation == "bilinear") for part in self.mapped_parts(frame)]
+        pixels = _joined(parts)
         if self.colour == "hsv":
             pixels = cv2.cvtColor(to_unit(pixels), cv2.COLOR_RGB2HSV) / np.array([360, 1, 1], np.float32)
         pixels = quantize(pixels, self.dtype)
@@ -84,6 +85,10 @@ class Preprocessing(PixelSettings):
 
     def mapped(self, frame: Frame) -> np.ndarray:
         """The frame at its own size after the intensity mapping: uint8, or float32 in [0, 1]."""
+        return _joined(self.mapped_parts(frame))
+
+    def mapped_parts(self, frame: Frame) -> list[np.ndarray]:
+        """The same in `[H, W, C]` parts, such as windows. Joining them at full size costs more than mapping them."""
         if frame.first_file and self.source_channels == 1:
             frame = frame.first_file
         units = frame.units
@@ -100,13 +105,13 @@ class Preprocessing(PixelSettings):
             )
         values = self._with_channels(values)
         if values.dtype == np.uint8 and self.intensity == "fixed" and self.scale == (0, 255):
-            mapped = 255 - values if frame.inverted else values
+            parts = [255 - values if frame.inverted else values]
         else:
-            mapped = self._scaled(values.astype(np.float32, copy=False), frame)
-            mapped = 1 - mapped if frame.inverted else mapped
+            parts = self._scaled(values.astype(np.float32, copy=False), frame)
+            parts = [1 - part for part in parts] if frame.inverted else parts
         if frame.padding is not None:
-            mapped = mapped * ~frame.padding[..., None]
-        return mapped
+            parts = [part * ~frame.padding[..., None] for part in parts]
+        return parts
 
     def _with_channels(self, values: np.ndarray) -> np.ndarray:
         have = values.shape[2]
@@ -120,7 +125,7 @@ class Preprocessing(PixelSettings):
             raise Unreadable(f"it has {have} channels, and the model was trained on {want}")
         return values
 
-    def _scaled(self, values: np.ndarray, frame: Frame) -> np.ndarray:
+    def _scaled(self, values: np.ndarray, frame: Frame) -> list[np.ndarray]:
         if self.intensity == "window":
             planes = [_between(values, *window_bounds(window)) for window in self.windows]
         elif self.intensity == "fixed" and self.scale:
@@ -131,7 +136,7 @@ class Preprocessing(PixelSettings):
             planes = [values / 255]
         else:  # each channel on its own, as MRI sequences share no scale
             planes = [_between(plane, *self._range(plane, frame)) for plane in np.moveaxis(values, 2, 0)]
-        return np.atleast_3d(planes[0]) if len(planes) == 1 else np.dstack(planes)
+        return [np.atleast_3d(plane) for plane in planes]
 
     def _range(self, plane: np.ndarray, frame: Frame) -> tuple[float, float]:
         inside = plane.ravel() if frame.padding is None else plane[~frame.padding]
@@ -178,6 +183,10 @@ def _default_intensity(settings: PixelSettings, images: pd.DataFrame, found: set
             "Remove one kind, or scale every image on its own with --set intensity=percentile."
         )
     return "display"
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.dstack(parts)
 
 
 def _between(values: np.ndarray, low: float, high: float) -> np.ndarray:

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
 import cv2
+import imagecodecs
 import numpy as np
 import tifffile
-from PIL import BmpImagePlugin, Image, ImageOps, JpegImagePlugin, PngImagePlugin, PpmImagePlugin
+from PIL import BmpImagePlugin, ExifTags, Image, ImageOps, JpegImagePlugin, PngImagePlugin, PpmImagePlugin
 
+from data_tools.pixels.encoding import JPEG_END
 from data_tools.pixels.frame import Frame, Unreadable, check_limits, frame_indices, plain_frame
 from data_tools.pixels.header import Header
 
@@ -41,7 +44,19 @@ def read_picture(path: Path, indices: bool = False) -> Iterator[Frame]:
                 raise Unreadable("damaged pixel data")
             yield plain_frame(np.atleast_3d(deep)[..., ::-1])
             return
-        yield replace(plain_frame(displayed_pixels(image, indices)), lossy=image.format == "JPEG")
+        pixels = _plain_jpeg(image, path) if image.format == "JPEG" else None
+        if pixels is None:
+            pixels = displayed_pixels(image, indices)
+        yield replace(plain_frame(pixels), lossy=image.format == "JPEG")
+
+
+def _plain_jpeg(image: Image.Image, path: Path) -> np.ndarray | None:
+    """The pixels that Pillow would give, without its two copies. None for any file that is unusual or cut short."""
+    if image.mode in ("L", "RGB") and image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+        content = path.read_bytes()
+        with suppress(RuntimeError, ValueError):
+            return imagecodecs.jpeg8_decode(content) if content.endswith(JPEG_END) else None
+    return None
 
 
 def displayed_pixels(image: Image.Image, indices: bool = False) -> np.ndarray:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,7 @@ from data_tools.catalogue.files import Files
 from data_tools.catalogue.names import Pattern
 from data_tools.catalogue.survey import survey
 from data_tools.errors import UserError
-from data_tools.parallel import cores, in_background
+from data_tools.parallel import ahead, cores, in_background
 from data_tools.pixels.frame import Units, Unreadable, plain_frame
 from data_tools.pixels.raster import displayed_pixels
 from detect.config import ModelName, Precision, make_config
@@ -33,12 +33,11 @@ from detect.run.folder import EXPORTED_RUN
 
 Pixels = np.ndarray | Image.Image
 
-T = TypeVar("T")
-
-# One chunk is decoded while the one before it is scored, and the one before that is written.
-_CHUNK_IMAGES = 128
+# One chunk is decoded while earlier ones are scored, and one before those is written.
+_CHUNKS_SCORED = 2  # at once, so that no core waits at the end of a batch
+_CHUNK_IMAGES = 64
 _CHUNK_BYTES = 1 << 25
-_MOST_BYTES = 1 << 28  # of decoded images held at once, even if they make no whole batch
+_MOST_BYTES = 1 << 27  # of decoded images in a chunk, even if they make no whole batch
 
 
 class _Batch(NamedTuple):
@@ -133,19 +132,18 @@ class Predictor:
         """The results of a catalogue's images. Those that cannot be decoded or mapped become failed entries."""
         preprocessing = self.description.preprocessing
         images = catalogue.having(Fate.IMAGE)
-        with ThreadPoolExecutor(cores()) as pool, ExitStack() as stages:
-
-            def stage(work: Iterator[T]) -> Iterator[T]:
-                return stages.enter_context(closing(in_background(work))) if self.engine.shares_cores else work
-
+        with ThreadPoolExecutor(cores()) as pool:
             if self._reads_neighbours and images:
                 items = decoded(root, in_slice_order(images), preprocessing, pool)
                 items = with_neighbours(items, images, preprocessing.upright)
             else:
                 items = decoded(root, images, preprocessing, pool)
-            chunks = stage(iter(partial(self._next_chunk, items), []))
-            for batches in stage(map(self._batches, chunks)):
-                yield self._results(batches)
+            chunks = iter(partial(self._next_chunk, items), [])
+            if not self.engine.shares_cores:
+                yield from map(self._results, map(self._batches, chunks))
+                return
+            with closing(in_background(chunks)) as coming, ThreadPoolExecutor(_CHUNKS_SCORED) as scorers:
+                yield from map(self._results, ahead(scorers, self._batches, coming, _CHUNKS_SCORED + 1))
 
     def _next_chunk(self, items: Iterator[Item]) -> list[Item]:
         batch_size = self.engine.batch_size(self.description.plan.size)

@@ -1,5 +1,6 @@
 """A run that predicts with its graphs."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -74,13 +75,16 @@ def test_a_predictor_may_be_pickled_and_shared_by_threads(study, run):
     assert all(first.equals(other) for other in others)
 
 
-def test_a_predictor_works_in_a_forked_process(study, run):
-    predictor = detect.load(run, only="classifier")
+def test_a_predictor_can_be_used_and_dropped_in_a_forked_process(study, run):
     path = study / "images/p01_1.png"
-    (expected,) = predictor.predict(path)
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: sys.exit(predictor.predict(path)[0].columns != expected.columns), daemon=True
-    )
+    held = [detect.load(run, only="classifier")]
+    (expected,) = detect.load(run, only="classifier").predict(path)  # one that is gone by the fork
+
+    def use_and_drop():
+        assert held.pop().predict(path)[0].columns == expected.columns
+        gc.collect()
+
+    child = multiprocessing.get_context("fork").Process(target=use_and_drop, daemon=True)
     child.start()
     child.join(60)
     assert child.exitcode == 0

@@ -1,12 +1,14 @@
 """Running a run's graphs."""
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from threading import Lock
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -36,36 +38,54 @@ class _Lane:
         self.outputs = [tensor.data for tensor in self.heads.output_tensors]
 
     def start(self, pixels: np.ndarray) -> None:
-        self.trunk.wait()  # either may still be busy, after Ctrl-C
-        self.heads.wait()
         to_unit(pixels, out=self.images[: len(pixels)])
         self.images[len(pixels) :] = 0
         self.trunk.start_async()
 
 
 class _Network:
+    """Threads may share it, as each call has lanes of its own."""
+
     def __init__(self, trunk: Any, heads: Any) -> None:
         self._new_lane = partial(_Lane, trunk, heads)
-        self._lanes: list[_Lane] = []
+        self._idle: list[_Lane] = []
+        _NETWORKS.add(self)
         self.images_a_lane = trunk.input().shape[0]
 
     def start(self, pixels: np.ndarray) -> list[_Lane]:
         """All are queued at once, so that the cores never wait for Python."""
-        starts = range(0, len(pixels), self.images_a_lane)
-        self._lanes += [self._new_lane() for _ in starts[len(self._lanes) :]]
-        lanes = self._lanes[: len(starts)]
-        for lane, start in zip(lanes, starts, strict=True):
-            lane.start(pixels[start : start + self.images_a_lane])
+        lanes = []
+        for start in range(0, len(pixels), self.images_a_lane):
+            lanes.append(self._idle_lane())
+            lanes[-1].start(pixels[start : start + self.images_a_lane])
         return lanes
 
+    def _idle_lane(self) -> _Lane:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._new_lane()
 
-def _finish(lanes: list[_Lane], count: int) -> list[np.ndarray]:
-    for lane in lanes:
-        lane.trunk.wait()
-        lane.heads.start_async()
-    for lane in lanes:
-        lane.heads.wait()
-    return [np.concatenate(arrays)[:count] for arrays in zip(*(lane.outputs for lane in lanes), strict=True)]
+    def finish(self, lanes: list[_Lane], count: int) -> list[np.ndarray]:
+        for lane in lanes:
+            lane.trunk.wait()
+            lane.heads.start_async()
+        for lane in lanes:
+            lane.heads.wait()
+        outputs = [np.concatenate(arrays)[:count] for arrays in zip(*(lane.outputs for lane in lanes), strict=True)]
+        self._idle += lanes
+        return outputs
+
+
+def _never_free_inherited() -> None:
+    """In a forked process. Freeing a network would wait without end for its threads, which were not forked."""
+    for network in _NETWORKS:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(network))
+
+
+_NETWORKS: WeakSet[_Network] = WeakSet()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_never_free_inherited)
 
 
 class GraphEngine:
@@ -81,7 +101,6 @@ class GraphEngine:
             self._networks = dict(zip(graphs, map(_Network, trunks, heads), strict=True))
         self._soften_logits = description.soften_logits
         self._channels = description.channels
-        self._lock = Lock()
 
     def batch_size(self, canvas: tuple[int, int]) -> int:
         a_lane = max(network.images_a_lane for network in self._networks.values())
@@ -90,9 +109,9 @@ class GraphEngine:
         return min(_MOST_IMAGES, a_lane * lanes_a_core * cores())
 
     def __call__(self, pixels: np.ndarray) -> Outputs:
-        with self._lock:
-            started = {model: network.start(pixels) for model, network in self._networks.items()}
-            return {model: self._output(model, *_finish(lanes, len(pixels))) for model, lanes in started.items()}
+        started = {model: network.start(pixels) for model, network in self._networks.items()}
+        finished = {model: self._networks[model].finish(lanes, len(pixels)) for model, lanes in started.items()}
+        return {model: self._output(model, *arrays) for model, arrays in finished.items()}
 
     def _output(self, model: str, *arrays: np.ndarray) -> Detections[np.ndarray] | Classification[np.ndarray]:
         if ROLES[model].finds_boxes:

@@ -59,7 +59,7 @@ def with_int8(trunk: Model, rounded: list[Rounded], chosen: Collection[int]) -> 
 
 
 def _layers(trunk: Model) -> list[Any]:
-    """Not the first, which sees pixels of more than 8 bits, nor those on a pooled map, which cost next to nothing."""
+    """Not the first, which sees pixels of more than 8 bits, nor those with a pooled input or with one output."""
     layers = []
     past_first: set[str] = set()
     for node in trunk.get_ordered_ops():
@@ -69,7 +69,8 @@ def _layers(trunk: Model) -> list[Any]:
             past_first.add(node.get_name())
         if is_layer and is_later and node.input_value(1).get_node().get_type_name() == "Constant":
             shape = list(node.input_value(0).shape)
-            if np.prod(shape) > trunk.input().shape[0] * shape[_channel_axis(node)]:
+            is_pooled = np.prod(shape) == trunk.input().shape[0] * shape[_channel_axis(node)]
+            if not is_pooled and node.input_value(1).shape[0] > 1:
                 layers.append(node)
     return layers
 

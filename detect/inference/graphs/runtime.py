@@ -52,4 +52,5 @@ def compiled(model: Model, bf16: bool = False) -> Any:
         "ENABLE_HYPER_THREADING": True,
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,  # nothing is quantised but what was tried on validation
     }
-    return CORE.compile_model(model, "CPU", settings)
+    # With a Core of its own, its threads end with it. Else later models reuse them, even in a fork, which has none.
+    return ov.Core().compile_model(model, "CPU", settings)

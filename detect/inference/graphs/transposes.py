@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import torch
 from timm.layers import LayerNorm2d, Mlp
 from timm.models.convnext import ConvNeXtBlock
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 def drop_transposes(network: nn.Module) -> None:
@@ -35,8 +37,12 @@ class _ChannelNorm(nn.Module):
     def __init__(self, norm: nn.LayerNorm) -> None:
         super().__init__()
         self.norm = norm
+        self.ones = torch.ones(1, len(norm.weight), 1, 1)
 
     def forward(self, maps: Tensor) -> Tensor:
+        (channels,) = self.norm.normalized_shape
         centred = maps - maps.mean(1, keepdim=True)
-        scale = ((centred * centred).mean(1, keepdim=True) + self.norm.eps).pow(-0.5)
-        return centred * scale * self.norm.weight.view(1, -1, 1, 1) + self.norm.bias.view(1, -1, 1, 1)
+        squares = functional.conv2d(centred * centred, self.ones)  # quicker than a sum
+        scale = (squares + self.norm.eps * channels).pow(-0.5)
+        weight = self.norm.weight * channels**0.5
+        return centred * scale * weight.view(1, -1, 1, 1) + self.norm.bias.view(1, -1, 1, 1)
