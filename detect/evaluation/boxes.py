@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from data_tools.pixels.geometry import areas
+from data_tools.pixels.geometry import areas, overlaps
 from data_tools.status import has_box_truth
 from data_tools.tables import CORNERS
 from detect.evaluation.intervals import Estimate, Scale
@@ -39,6 +39,7 @@ class BoxMatches:
         ignored: pd.DataFrame | None = None,
     ) -> None:
         self.classes = classes
+        self.loose_iou = loose
         self.counted = has_box_truth(images["status"]).to_numpy()
         ids = pd.Index(images["image_id"])
 
@@ -130,12 +131,25 @@ class BoxMatches:
         return result
 
     def on_finding(self, resamples: Resamples, threshold: float) -> Estimate:
-        """Of the boxed images that show a box, the share where one lies on a finding, at the loose IoU."""
+        """Of the boxed images that show a box, the share where one lies on a finding, whatever class it names."""
         shown = (self.found["score"] >= threshold).to_numpy() & ~self.loosely_excused
         rows = self.found["row"].to_numpy()
         flagged = np.intersect1d(rows[shown], self.true["row"])
-        right = np.isin(flagged, rows[shown & (self.loose_partner >= 0)])
+        right = np.isin(flagged, rows[shown & self.on_true_box(same_class=False)])
         return Estimate.share(right, resamples.of(flagged), "no boxed image shows a box")
+
+    def on_true_box(self, *, same_class: bool) -> np.ndarray:
+        """For each found box, whether it reaches the loose IoU with a true one, even one that is matched already."""
+        keys = ["row", "kind"] if same_class else ["row"]
+        found_on = self.found.groupby(keys).indices
+        found = self.found[CORNERS].to_numpy(float)
+        true = self.true[CORNERS].to_numpy(float)
+        result = np.zeros(len(found), bool)
+        for key, rows in self.true.groupby(keys).indices.items():
+            if key in found_on:
+                ious = overlaps(found[found_on[key]], true[rows])
+                result[found_on[key]] = (ious >= self.loose_iou).any(1)
+        return result
 
     def froc_curve(self) -> tuple[np.ndarray, np.ndarray]:
         """False positives an image and sensitivity, at each distinct score."""

@@ -26,6 +26,14 @@ def lesions_of(images, true, found, threshold):
     return Lesions.of(images, BoxMatches(images, true, found, ["a"], 0.25), False, threshold)
 
 
+def test_a_box_of_the_wrong_class_still_lies_on_the_finding():
+    true = boxes([("p1", 0, 1), ("q1", 0, 1)])
+    found = boxes([("p1", 1, 0.9), ("q1", 50, 0.9)]).assign(**{"class": "b"})
+    images = scans(true)
+    matches = BoxMatches(images, true, found, ["a", "b"], 0.25)
+    assert matches.on_finding(Resamples.none(len(images)), 0.5).value == 0.5
+
+
 def test_lesions_and_false_alarms_count_once_however_many_slices_they_span():
     true = boxes([("p1", 0, 1), ("p2", 0, 1), ("p3", 0, 1), ("p2", 50, 1), ("q0", 0, 1), ("q2", 0, 1)])
     found = boxes(
