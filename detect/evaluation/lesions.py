@@ -47,6 +47,8 @@ class Lesions:
         partner = matches.loose_partner[kept]
         lesion_scores = np.full(len(lesion_rows), -np.inf)
         np.maximum.at(lesion_scores, lesion[partner[partner >= 0]], scores[partner >= 0])
+        # A second box on a lesion is neither a hit nor a false alarm, as in LUNA16.
+        stray = (matches.loose_partner < 0) & ~matches.on_true_box(same_class=True) & ~matches.loosely_excused
         # The boxes that pass the threshold are linked just as `predict` links them.
         before = boxes_before(images, found, numbered, ranks=np.minimum(scores, threshold))
         return cls(
@@ -56,7 +58,7 @@ class Lesions:
             lesion_scores=lesion_scores[counted[lesion_rows]],
             box_rows=found["row"].to_numpy(),
             box_scores=scores,
-            changes=_changes_in_false_alarms(before, stray=(partner < 0) & ~matches.loosely_excused[kept]),
+            changes=_changes_in_false_alarms(before, stray[kept]),
             threshold=threshold,
         )
 

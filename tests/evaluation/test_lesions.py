@@ -57,6 +57,14 @@ def test_lesions_and_false_alarms_count_once_however_many_slices_they_span():
     assert set(metrics["scans"].values) == {3, 4, 5, 6}  # a patient is drawn with both scans
 
 
+def test_a_second_box_on_a_lesion_is_no_false_alarm():
+    true = boxes([("p1", 0, 1)])
+    found = boxes([("p1", 0, 0.9), ("p1", 5, 0.8), ("p1", 9, 0.7)])  # IoUs of 1, 1/3 and 1/19
+    images = scans(true)
+    metrics = lesions_of(images, true, found, 0.5).metrics(Resamples.none(len(images)))
+    assert metrics["false_alarms_per_scan"].value == 1 / 4
+
+
 def test_a_scan_with_an_unknown_slice_is_left_out_and_single_images_are_no_scans():
     true = boxes([("p1", 0, 1), ("q1", 0, 1)])
     found = boxes([("q1", 0, 0.9), ("q4", 0, 0.9)])
@@ -76,6 +84,8 @@ def test_the_false_alarms_are_the_findings_that_predict_would_list_without_a_hit
     found = boxes(zip(random.choice(images["image_id"], 90), random.uniform(0, 20, 90), random.random(90), strict=True))
     threshold = random.random()
     shown = BoxMatches(images, true, found[found["score"] >= threshold], ["a"], 0.25)
-    is_hit = pd.Series(shown.loose_partner >= 0).groupby(link_boxes(images, shown.found, False)).any()
+    pairs = shown.found.reset_index().merge(true, on="image_id")
+    near = pairs["index"][(pairs["x1_x"] - pairs["x1_y"]).abs() <= 6]  # an IoU of 4 / 16
+    is_hit = pd.Series(shown.found.index.isin(near)).groupby(link_boxes(images, shown.found, False)).any()
     metrics = lesions_of(images, true, found, threshold).metrics(Resamples.none(len(images)))
     assert metrics["false_alarms_per_scan"].value == (~is_hit).sum() / 4
