@@ -18,7 +18,7 @@ from detect.evaluation.operating import OperatingPoints
 from detect.evaluation.question import ENDPOINT, Question
 from detect.evaluation.subgroups import Division
 from detect.evaluation.tables import Predictions
-from detect.evaluation.verdict import Patients, verdict
+from detect.evaluation.verdict import NO_QUESTION, NO_RIVAL, Patients, lone_result, verdict
 
 POOLED = "pooled"  # the name of the mean over seeds
 _PAIRS = [("detector", "classifier"), ("fused", "detector"), ("fused", "classifier")]
@@ -65,6 +65,11 @@ class Comparison:
     out_of_fold_verdict: str = ""
 
     @property
+    def models(self) -> set[str]:
+        """The kinds that any source has."""
+        return {model for measured in self.measured for model in measured.predictions.models}
+
+    @property
     def subgroup_columns(self) -> list[str]:
         return list(self.subgroups["column"].unique()) if len(self.subgroups) else []
 
@@ -92,7 +97,7 @@ def run_comparison(
         comparison,
         out_of_fold=pd.concat([part.metrics for part in folded], ignore_index=True),
         out_of_fold_differences=pd.concat([part.differences for part in folded], ignore_index=True),
-        out_of_fold_verdict=f"Out of fold: {folded[0].verdict}",
+        out_of_fold_verdict=f"Out of fold: {folded[0].verdict}".removesuffix(f" {NO_RIVAL}"),
     )
 
 
@@ -120,7 +125,7 @@ def _compared(
         if len(sources) > 1:
             sentence = f"{detector.model} against {classifier.model}: {sentence}"
     else:
-        sentence = verdict(None, question, patients)
+        sentence = _without_rival({**means, **results}, question)
     return Comparison(
         verdict=sentence,
         metrics=metric_table({**results, **means}),
@@ -129,6 +134,16 @@ def _compared(
         measured=measured,
         question=question,
     )
+
+
+def _without_rival(numbers: Numbers, question: Question) -> str:
+    """The primary AUROC of the first model that has one."""
+    if not question.defined:
+        return NO_QUESTION
+    for (model, level, metric), auroc in numbers.items():
+        if (level, metric) == (question.level, question.metric("auroc")):
+            return lone_result(model, auroc, question)
+    return NO_RIVAL
 
 
 def _named(results: Results, prefix: str) -> Results:

@@ -102,7 +102,7 @@ def methods(
         recipes=list(by_recipe.values()),
         sources=comparison.sources,
         tools=[source.name for source in comparison.sources[len(runs) :]],
-        models={model for measured in comparison.measured for model in measured.predictions.models},
+        models=comparison.models,
         has_boxes=any(measured.matches for measured in comparison.measured),
         lesions=next((measured.lesions for measured in comparison.measured if measured.lesions), None),
         subgroups=comparison.subgroup_columns,

@@ -7,7 +7,7 @@ import pandas as pd
 
 from data_tools.files import write_text
 from data_tools.tables import write_table
-from detect.evaluation.comparison import Comparison
+from detect.evaluation.comparison import POOLED, Comparison
 from detect.evaluation.question import ENDPOINT
 from detect.report.documents import Captioned, Passage, latex_document, latex_passages, latex_table, write_word
 from detect.report.page import Table
@@ -34,6 +34,7 @@ def result_tables(comparison: Comparison, cohort: Table, by_image: bool) -> list
         levels += {"image", "patient"} - {question.level}
     primary = of_question(comparison.metrics, question)
     differences = of_question(comparison.differences, question)
+    differences = differences.sort_values("model", key=_is_of_one_run, kind="stable")
     unit = "images" if by_image else "patients and images"
     tables = [
         Captioned("cohort", f"The {unit} of each set. Brackets hold shares, or quartiles (IQR).", cohort),
@@ -68,6 +69,10 @@ def result_tables(comparison: Comparison, cohort: Table, by_image: bool) -> list
         ),
     ]
     return [item for item in tables if item.table.rows]
+
+
+def _is_of_one_run(models: pd.Series) -> pd.Series:
+    return ~models.astype(str).str.startswith(f"{POOLED}/")
 
 
 def write_paper(folder: Path, methods: Sequence[Passage], tables: Sequence[Captioned]) -> None:

@@ -114,6 +114,12 @@ def test_seeds_that_disagree_give_no_clear_difference_and_stay_in_range():
     assert (low, high) == (pytest.approx(0.9 - 12.706 * 0.05, abs=0.01), 1)
 
 
+def test_a_large_difference_that_varies_by_seed_asks_for_seeds_and_is_not_called_small():
+    sentence = verdict(OverSeeds.of([gap(-0.04), gap(-0.3)]), *cohort(20, 20), seeds=2)
+    assert sentence.endswith("from -0.300 to -0.040, a spread that more patients would not overcome: train more seeds.")
+    assert verdict(OverSeeds.of([gap(0), gap(0)]), *cohort(20, 20), seeds=2).endswith("a difference so small.")
+
+
 def test_the_patients_needed_are_the_textbooks_for_a_large_study():
     found = estimate(0.71, spread=0.03) - estimate(0.7, spread=0.01)  # their errors are in step, and differ by 0.02
     assert patients_needed(found, 200) == pytest.approx(200 * ((1.96 + 0.84) * 0.02 / 0.01) ** 2, rel=0.1)

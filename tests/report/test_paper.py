@@ -126,3 +126,13 @@ def test_a_tool_may_give_the_endpoints_score_alone_and_patients_may_be_judged(fo
     scores.set_axis(["image_id", "classifier_score"], axis=1).to_csv(tmp_path / "own/val/images.csv", index=False)
     with pytest.raises(UserError, match="no column classifier_score:benign"):
         detect.compare(out=tmp_path / "again", endpoint="benign", **options)
+
+
+def test_a_lone_classifier_gets_its_result_in_place_of_a_verdict(folder, tmp_path):
+    for split in ("val", "test"):
+        scores = pd.read_csv(folder / f"theirs/{split}/images.csv").filter(regex="image_id|^classifier")
+        write(tmp_path / f"own/{split}/images.csv", scores.to_csv(index=False))
+    found = detect.compare(out=tmp_path / "out", dataset=folder / "data", predictions={"a": tmp_path / "own"}, set=FEW)
+    auroc = found.metrics.query("level == 'image' and metric == 'auroc:endpoint'")["value"].item()
+    assert f"classifier: AUROC {auroc:.3f} (95% interval" in found.verdict
+    assert "<b>detector</b>" not in (tmp_path / "out/report.html").read_text()
