@@ -107,6 +107,7 @@ def methods(
         lesions=next((measured.lesions for measured in comparison.measured if measured.lesions), None),
         subgroups=comparison.subgroup_columns,
         pooled=comparison.metrics["model"].str.startswith(f"{POOLED}/").any(),
+        out_of_fold=not comparison.out_of_fold.empty,
         link_iou=LINK_IOU,
         settings=config,
     )

@@ -147,6 +147,7 @@ def test_cross_validation_sets_thresholds_on_the_average_of_its_folds(study, tmp
     assert images.groupby("group")["fold"].nunique().max() == 1
     assert set(images["fold"][images["status"] == "boxed"]) == {-1, 0, 1, 2}
     found = detect.compare(run.path, tmp_path / "out", set=FEW)
+    assert "out-of-fold scores were pooled" in (tmp_path / "out/for-paper/methods.tex").read_text()
     counts = by_name(found.out_of_fold)["classifier", "image"][["tp", "fp", "fn", "tn"]]
     assert counts.sum() == (images["split"] == "train").sum()
     assert found.out_of_fold_verdict.startswith("Out of fold: ")

@@ -97,6 +97,7 @@ def test_users_text_stays_text_in_figures_and_word(folder, comparison):
     methods = " ".join(part.text for part in docx.Document(folder / "out/for-paper/methods.docx").paragraphs)
     assert f"for {ODD} against benign, on images. It was fixed when the dataset was prepared." in methods
     assert "Of 180 images found, 4 were excluded" in methods
+    assert "¶" not in methods
 
 
 def test_users_text_stays_text_in_latex_and_markdown():
