@@ -36,13 +36,18 @@ class Division:
 
     @property
     def subgroups(self) -> list[str]:
-        """Those that start with a number in its order, and the blank one last."""
+        return sorted(self.values.unique(), key=natural_order)
 
-        def place(value: str) -> tuple[bool, float, str]:
-            number = re.match(r"-?\d+(\.\d+)?", value)
-            return value == BLANK, float(number[0]) if number else np.inf, value
 
-        return sorted(self.values.unique(), key=place)
+def leading_number(value: str) -> float:
+    """Of a grade or a range, such as 4A or 18 to 36. Infinite without one."""
+    number = re.match(r"-?\d+(\.\d+)?", value)
+    return float(number[0]) if number else np.inf
+
+
+def natural_order(value: str) -> tuple[bool, float, str]:
+    """A key that sorts by the leading number, and puts the blank subgroup last."""
+    return value == BLANK, leading_number(value), value
 
 
 def column_named(name: str, columns: Collection[str]) -> str | None:
@@ -90,7 +95,7 @@ def _grouped(images: pd.DataFrame, name: str) -> pd.Series:
     values = images[name].astype(str)
     if (numbers := measurements(values)) is not None:
         values = _quarters(numbers, images["group"])
-    return values.mask(values == "", BLANK)
+    return values.mask(values.str.lower().isin(BLANKS), BLANK)
 
 
 def _quarters(numbers: pd.Series, patients: pd.Series) -> pd.Series:

@@ -1,5 +1,6 @@
 """Who and what is in each split: a paper's first table."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
@@ -8,9 +9,9 @@ from data_tools.dataset.folder import Dataset
 from data_tools.dataset.traits import BESIDE_TABLE, OLDEST
 from data_tools.status import has_finding, is_boxed
 from data_tools.tables import BLANKS
-from detect.evaluation.subgroups import column_named, measurements
+from detect.evaluation.subgroups import column_named, leading_number, measurements, natural_order
 from detect.report.flow import Flow, Part
-from detect.report.page import INDENT, Table
+from detect.report.page import INDENT, NOT_STATED, Table
 
 _OF_PATIENTS = {"sex": "Sex", "age": f"Age in years ({OLDEST} if older)"}
 _OF_IMAGES = {
@@ -22,7 +23,6 @@ _OF_IMAGES = {
 }
 _MOST_VALUES = 12  # the rarer ones are added up
 _MOST_CLASSES = 30
-_NOT_STATED = "not stated"
 
 Row = list[str]
 
@@ -86,12 +86,15 @@ def _trait(parts: list[Part], name: str, title: str, level: str) -> Iterator[Row
         yield [f"{title}, median (IQR) of {level}s", *(_median(values.astype(float)) for values in by_part)]
     else:
         yield [f"{title}, {level}s", *[""] * len(parts)]
-        for value in commonest[:_MOST_VALUES]:
+        shown = list(commonest[:_MOST_VALUES])
+        if all(math.isfinite(leading_number(value)) for value in shown):  # grades, such as BI-RADS
+            shown.sort(key=natural_order)
+        for value in shown:
             yield [INDENT + value, *(_share((values == value).sum(), len(values)) for values in by_part)]
         if len(rare := commonest[_MOST_VALUES:]):
             yield [f"{INDENT}others", *(_share(values.isin(rare).sum(), len(values)) for values in by_part)]
     if by_part[-1].isna().any():
-        yield [INDENT + _NOT_STATED, *(_share(values.isna().sum(), len(values)) for values in by_part)]
+        yield [INDENT + NOT_STATED, *(_share(values.isna().sum(), len(values)) for values in by_part)]
 
 
 def _median(numbers: pd.Series) -> str:

@@ -14,6 +14,7 @@ from data_tools.results import PAGE_MARK
 from detect.report.viewer.assets import asset, import_map
 
 INDENT = "\u2003"  # starts the name of a row that divides the one above
+NOT_STATED = "not stated"
 _NOT_IN_XML = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 

@@ -59,7 +59,8 @@ def result_tables(comparison: Comparison, cohort: Table, by_image: bool) -> list
         ),
         Captioned(
             "subgroups",
-            f"Classification of {question.level}s{about}, by subgroup. Counts are of whole subgroups. {_INTERVALS}",
+            f"Classification of {question.level}s{about}, by subgroup. "
+            f"All patients include those who were not analysed. {_INTERVALS}",
             subgroup_table(comparison.subgroups, question),
         ),
         Captioned(

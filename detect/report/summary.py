@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from detect.evaluation.question import ENDPOINT, Question
-from detect.report.page import Table
+from detect.evaluation.subgroups import BLANK
+from detect.report.page import NOT_STATED, Table
 
 NAMES = {
     "ap": "AP",
@@ -126,10 +127,23 @@ def subgroup_table(subgroups: pd.DataFrame, question: Question) -> Table:
     subgroups = of_question(subgroups, question)
     chosen = subgroups[subgroups["level"].isin([question.level, "box"]) & subgroups["metric"].isin(_OF_SUBGROUPS)]
     names = [name for name in _OF_SUBGROUPS if name in set(chosen["metric"])]
+    counts = subgroups[subgroups["level"] == question.level].set_index(["column", "subgroup", "model", "metric"])
+    count_of = counts["value"].to_dict()
+    sides = {f"Positive {question.level}s": ("tp", "fn"), f"Negative {question.level}s": ("fp", "tn")}
     parts = chosen.groupby(["column", "subgroup", "patients", "images", "model"], sort=False)
     rows = []
     for (column, value, patients, images, model), part in parts:
+        sizes = [patients, images]
+        if question.defined:
+            sizes[1:] = [sum(count_of[column, value, model, name] for name in side) for side in sides.values()]
         cells = {row["metric"]: cell(row) for _, row in part.iterrows()}
-        about = [f"{column}: {value}", f"{patients:,}", f"{images:,}", model]
+        about = [_subgroup_name(column, value), *(f"{size:,.0f}" for size in sizes), model]
         rows.append(about + [cells.get(name, "") for name in names])
-    return Table(["Subgroup", "Patients", "Images", "Model", *map(metric_name, names)], rows)
+    header = ["Subgroup", "All patients", *(sides if question.defined else ["Images"]), "Model"]
+    return Table([*header, *map(metric_name, names)], rows)
+
+
+def _subgroup_name(column: str, value: str) -> str:
+    if value.startswith(f"{column} "):  # site 1
+        return value
+    return f"{column.replace('_', ' ')}: {NOT_STATED if value == BLANK else value}"

@@ -30,6 +30,7 @@ def folder(tmp_path_factory):
     shutil.copy(folder / "images/p57_0.png", folder / "images/p00_0.png")
     labels = pd.read_csv(folder / "labels.csv")
     number = labels["patient_id"].str[1:].astype(int)
+    labels["grade"] = np.select([number % 6 == 0, number % 6 == 1, number % 6 == 2], ["2", "4A", "NA"], "10")
     labels.assign(age=20 + number, split=np.select([number < 12, number < 24], ["train", "val"], "test")).to_csv(
         folder / "labels.csv", index=False
     )
@@ -48,7 +49,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def comparison(folder):
     given = {"_x": folder / "theirs"}
-    return detect.compare(out=folder / "out", dataset=folder / "data", predictions=given, subgroup="site", set=FEW)
+    by = ["site", "grade"]
+    return detect.compare(out=folder / "out", dataset=folder / "data", predictions=given, subgroup=by, set=FEW)
 
 
 def test_the_endpoint_sets_the_metrics_threshold_and_verdict(folder, comparison):
@@ -78,6 +80,20 @@ def test_the_flow_and_the_cohort_add_up(folder, comparison):
     cohort = pd.read_csv(folder / "out/for-paper/cohort.csv", index_col=0)
     assert cohort.loc["Patients"].tolist() == ["11", "12", "36", "59"]
     assert cohort.loc["age, median (IQR) of patients", "Validation"] == "37.5 (34.75–40.25)"
+
+
+def test_subgroups_count_the_cases_analysed_and_grades_keep_their_order(folder, comparison):
+    table = pd.read_csv(folder / "out/for-paper/subgroups.csv").drop_duplicates("Subgroup").set_index("Subgroup")
+    assert table[["All patients", "Positive images", "Negative images"]].filter(like="grade", axis=0).T.to_dict(
+        "list"
+    ) == {
+        "grade: 2": [6, 0, 0],
+        "grade: 4A": [6, 0, 12],
+        "grade: 10": [18, 12, 12],
+        "grade: not stated": [6, 12, 0],
+    }
+    rows = pd.read_csv(folder / "out/for-paper/cohort.csv")["Characteristic"].str.strip().tolist()
+    assert rows[rows.index("grade, images") + 1 :] == ["2", "4A", "10", "not stated"]
 
 
 def test_users_text_stays_text_in_figures_and_word(folder, comparison):
