@@ -30,6 +30,9 @@ _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([YMWD]?)[A-Z]*")
 _DUMMY_BIRTH = date(1901, 1, 1)  # anonymisers write this date, or an earlier one
 _SEXES = {"F": "female", "FEMALE": "female", "M": "male", "MALE": "male", "O": "other", "OTHER": "other"}
 _UNSTATED = re.compile(r"anon\w*|unknown|removed|deidentified")
+_COMPANY_WORD = re.compile(
+    r"medical|mec|systems?|health(care|ineers)?|imaging|ultrasound|company|corp(oration)?|co|inc|ltd|llc|gmbh|ag"
+)
 _NOT_DICOM = r"(?i)\.(?:png|jpe?g|bmp|p[pgbn]m|tiff?|nii|gz|nrrd|nhdr|mha|mhd|hdr)$"
 _SAMPLED = 5  # files of a series. The others are read only if these differ
 
@@ -44,8 +47,9 @@ def header_columns(root: Path, files: pd.Series, images: pd.DataFrame) -> pd.Dat
     found = [traits for part in map_on_all_cores(partial(_of_series, root), jobs) for traits in part]
     by_file = pd.DataFrame(found, index=[file for job in jobs for file in job], columns=TRAITS).fillna("")
     by_file = by_file.loc[:, (by_file != "").any()]
-    for name in {"manufacturer", "scanner", "site"} & set(by_file):
-        by_file[name] = _one_spelling(by_file[name])
+    for name, key in {"manufacturer": _brand, "scanner": simplify, "site": simplify}.items():
+        if name in by_file:
+            by_file[name] = _one_spelling(by_file[name], key)
     if "site" in by_file:
         sites = by_file["site"][by_file["site"] != ""].unique()
         by_file["site"] = by_file["site"].map({site: f"site {number}" for number, site in enumerate(sites, 1)})
@@ -55,11 +59,17 @@ def header_columns(root: Path, files: pd.Series, images: pd.DataFrame) -> pd.Dat
     return by_file.reindex(files).fillna("").astype(str).set_axis(images.index)
 
 
-def _one_spelling(names: pd.Series) -> pd.Series:
+def _brand(manufacturer: str) -> str:
+    """What GE MEDICAL SYSTEMS and GE Healthcare share: a maker's name changes with its product lines and years."""
+    words = re.split(r"[\W_]+", manufacturer.casefold())
+    return simplify("".join(word for word in words if not _COMPANY_WORD.fullmatch(word)) or manufacturer)
+
+
+def _one_spelling(names: pd.Series, key: Callable[[str], str]) -> pd.Series:
     """SIEMENS and Siemens are one, spelled as is most common."""
     spellings = names.value_counts().index
-    commonest = {simplify(name): name for name in reversed(spellings)}
-    return names.map({name: commonest[simplify(name)] for name in spellings})
+    commonest = {key(name): name for name in reversed(spellings)}
+    return names.map({name: commonest[key(name)] for name in spellings})
 
 
 def _of_series(root: Path, files: list[str]) -> list[dict[str, str]]:

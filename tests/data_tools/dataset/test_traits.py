@@ -56,6 +56,21 @@ def test_nothing_that_identifies_is_stored_and_the_label_table_keeps_its_names(t
     }
 
 
+def test_a_makers_spellings_are_one_manufacturer(tmp_path):
+    makers = {
+        "GE MEDICAL SYSTEMS": ["GE Healthcare"],
+        "SIEMENS": ["Siemens Healthineers"],
+        "Philips": ["Philips Medical Systems"],
+        "TOSHIBA": ["TOSHIBA_MEC"],
+        "Hologic": ["HOLOGIC, Inc."],
+        "Medical Imaging Co": [],
+        "": [],
+    }
+    pairs = [(name, usual) for usual, others in makers.items() for name in (usual, usual, *others)]
+    dataset = built_from(tmp_path, [{"Manufacturer": name} for name, _ in pairs]).dataset
+    assert dataset.images["manufacturer"].tolist() == [usual for _, usual in pairs]
+
+
 def test_thickness_may_change_within_a_series(tmp_path):
     thickness = [2] * 4 + [5] * 8
     whose = {"PatientID": "p", "SeriesInstanceUID": "1.2.3"}
