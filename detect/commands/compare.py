@@ -111,12 +111,11 @@ def _show(comparison: Comparison) -> None:
     question = comparison.question
     metrics = comparison.metrics
     baseline = comparison.baseline
-    tables = {
-        f"{level.capitalize()} level": summary_table(metrics, level, baseline, brief=True)
-        for level in ("box", "image", "patient")
-    }
+    about = ": any finding against none" if question.endpoint and question.task.has_any else ""
+    titles = {"box": "Box level", "image": f"Image level{about}", "patient": f"Patient level{about}"}
+    tables = {title: summary_table(metrics, level, baseline, brief=True) for level, title in titles.items()}
     if question.endpoint:
-        tables[f"Endpoint at {question.level} level"] = summary_table(
+        tables[f"Endpoint: {question}"] = summary_table(
             of_question(metrics, question), question.level, of_question(baseline, question), brief=True
         )
     for title, table in tables.items():

@@ -28,11 +28,9 @@ NAMES = {
     "tn": "True negatives",
 }
 _COUNTS = ("tp", "fp", "fn", "tn", "lesions", "scans")
-_DETAIL = re.compile(
-    r":|@|^recall_|^macro_(?!auroc|f1)|^(npv|brier|calibration_error|ap_loose|false_positives_per_image)$"
-)
+_DETAIL = re.compile(r":|@|^recall_|^macro_(?!auroc|f1)|^(brier|calibration_error|ap_loose|false_positives_per_image)$")
 _MOST_COLUMNS = 4  # of a brief table, which must fit a terminal
-_NOT_MAIN = ("ppv", "average_precision", *_COUNTS)
+_NOT_MAIN = ("ppv", "npv", "average_precision", *_COUNTS)
 _OF_SUBGROUPS = ("auroc", "sensitivity", "specificity", "macro_auroc", "ap50")
 _OF_CLASSES = ("auroc", "sensitivity", "specificity")
 _LEAST_P = 0.001
@@ -43,11 +41,16 @@ def metric_name(metric: str) -> str:
     if name.startswith("macro_"):
         return f"{metric_name(name.removeprefix('macro_'))}, mean over classes"
     if name.startswith("froc@"):
-        return f"Sensitivity at {name.removeprefix('froc@')} false positives per image"
+        return f"Sensitivity at {_rate(name, 'false positive')} per image"
     if name.startswith("lesion_froc@"):
-        return f"Lesion sensitivity at {name.removeprefix('lesion_froc@')} false alarms per scan"
+        return f"Lesion sensitivity at {_rate(name, 'false alarm')} per scan"
     text = NAMES.get(name) or name.replace("recall_", "recall, ").replace("_", " ").capitalize()
     return f"{text}: {target}" if target else text
+
+
+def _rate(metric: str, noun: str) -> str:
+    rate = metric.partition("@")[2]
+    return f"{rate} {noun}" if rate == "1" else f"{rate} {noun}s"
 
 
 def cell(row: pd.Series, signed: bool = False) -> str:
@@ -56,11 +59,15 @@ def cell(row: pd.Series, signed: bool = False) -> str:
         return f"– ({row['note']})"
     if row["metric"].partition(":")[0] in _COUNTS:
         return f"{round(row['value'], 1):,.10g}"  # a mean over seeds need not be whole
-    style = "+.3f" if signed else ".3f"
     if np.isnan(row["low"]):
-        return f"{row['value']:{style}}"
-    dash = " to " if signed else "–"
-    return f"{row['value']:{style}} ({row['low']:{style}}{dash}{row['high']:{style}})"
+        return _decimal(row["value"])
+    dash = " to " if signed or row["low"] < 0 else "–"
+    return f"{_decimal(row['value'])} ({_decimal(row['low'])}{dash}{_decimal(row['high'])})"
+
+
+def _decimal(value: float) -> str:
+    """With a true minus sign, as journals set it. A spreadsheet would take a hyphen or a plus for a formula."""
+    return f"{value:.3f}".replace("-", "−")
 
 
 def of_question(metrics: pd.DataFrame, question: Question) -> pd.DataFrame:
@@ -92,7 +99,7 @@ def summary_table(
     """Metrics down and models across; or, for very many models, the other way round and only the main metrics."""
     rows = metrics
     if baseline is not None and len(baseline):
-        rows = pd.concat([metrics, baseline])
+        rows = pd.concat([metrics, baseline[baseline["metric"] != "npv"]])  # it calls nothing negative
     rows = rows[rows["level"] == level]
     cells = {(row["metric"], row["model"]): cell(row) for _, row in rows.iterrows()}
     if brief:

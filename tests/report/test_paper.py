@@ -116,6 +116,13 @@ def test_users_text_stays_text_in_figures_and_word(folder, comparison):
     assert "¶" not in methods
 
 
+def test_the_tables_have_both_predictive_values_and_signs_that_need_no_escape(folder, comparison):
+    assert {"PPV (precision)", "NPV"} <= set(pd.read_csv(folder / "out/for-paper/performance-image.csv")["Metric"])
+    differences = (folder / "out/for-paper/differences.csv").read_text()
+    assert "−0." in differences
+    assert "'" not in differences
+
+
 def test_users_text_stays_text_in_latex_and_markdown():
     assert latex_text("[5%_\\x{y}]--\x07") == r"{[}5\%\_\textbackslash{}x\{y\}{]}-{}- "
     assert markdown_text("<b>[a](b)|*") == r"\<b\>\[a\](b)\|\*"
