@@ -228,13 +228,12 @@ def _members(pairs: pd.DataFrame) -> list[str]:
 def _shortcuts(dataset: Dataset) -> Iterator[Check]:
     shortcuts = find_shortcuts(dataset)
     for found in shortcuts.found:
-        label = f"the class {found.target}" if found.target else "a finding"
         shares = [f"{counts[1]:,} of {counts.sum():,}" for counts in (found.with_value, found.without_value)]
         text = (
-            f"Shortcut: {found.clue} alone tells {label}, with an AUROC of {found.auroc:.2f} on held-out patients. "
-            f"Patients who have it: {shares[0]} with {found.value}, and {shares[1]} others. A model can learn this "
-            "in place of the finding, and the test split will not show it. Take every label from the same sources, "
-            "or test on data from elsewhere."
+            f"Shortcut: {found.clue} alone tells {found.label}, with an AUROC of {found.auroc:.2f} on held-out "
+            f"patients. Patients who have it: {shares[0]} with {found.value}, and {shares[1]} others. A model can "
+            "learn this in place of the finding, and the test split will not show it. Take every label from the same "
+            "sources, or test on data from elsewhere."
         )
         yield Check(False, text, found.images)
     if clean := [clue for clue in shortcuts.clues if all(clue != found.clue for found in shortcuts.found)]:

@@ -42,6 +42,10 @@ class Shortcut:
     without_value: np.ndarray
     images: list[str]
 
+    @property
+    def label(self) -> str:
+        return f"the class {self.target}" if self.target else "a finding"
+
 
 @dataclass(frozen=True)
 class Shortcuts:
@@ -65,10 +69,10 @@ class _Cases:
         return np.bincount(cells, minlength=2 * len(self.names)).reshape(-1, 2)
 
 
-def find_shortcuts(dataset: Dataset) -> Shortcuts:
-    """The strongest for each clue."""
+def find_shortcuts(dataset: Dataset, among: pd.DataFrame | None = None) -> Shortcuts:
+    """The strongest for each clue, in all of the dataset's images or `among` some."""
     random = np.random.default_rng(0)
-    images = _sample(dataset.images, random)
+    images = _sample(dataset.images if among is None else among, random)
     of_images = dataset.task.truth(images)
     of_patients = dataset.task.truth(dataset.patients.set_index("group").loc[images["group"]]).set_axis(images.index)
     tests = {

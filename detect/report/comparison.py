@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 
 from data_tools.dataset.folder import Dataset
+from data_tools.dataset.shortcuts import find_shortcuts
 from data_tools.pixels.preprocessing import Preprocessing
 from detect.config import Config
 from detect.evaluation.comparison import Comparison
@@ -59,7 +60,8 @@ def write_comparison_report(
     for run, source in zip(runs, comparison.sources, strict=False):
         draw_history(run.history, source.prefix, figures)
 
-    passages = methods(comparison, dataset, runs, config, flow, notes)
+    shortcuts = find_shortcuts(dataset).found
+    passages = methods(comparison, dataset, runs, config, flow, notes, shortcuts)
     described = cohort_table(flow, dataset, comparison.subgroup_columns, by_image)
     tables = result_tables(comparison, described, by_image)
     tables.append(claim_table(passages, tables, flow, runs, by_image))
@@ -81,6 +83,7 @@ def write_comparison_report(
         when_chosen=when_chosen(comparison, dataset, runs),
         patients=len(cohort.patients),
         images=len(cohort.images),
+        shortcuts=shortcuts,
         artificial=dataset.settings.get("fixed_negatives"),
         endpoint=summary_table(of_question(metrics, question), question.level, of_question(baseline, question), True),
         brief={level: summary_table(metrics, level, baseline, brief=True) for level in levels},

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from data_tools.dataset.build import PATIENTS_LEFT_OUT
 from data_tools.dataset.folder import Dataset, describe
+from data_tools.dataset.shortcuts import Shortcut
 from data_tools.errors import UserError
 from data_tools.status import Status
 from data_tools.task import Task
@@ -78,7 +79,13 @@ def passages(template: str, **values: Any) -> list[Passage]:
 
 
 def methods(
-    comparison: Comparison, dataset: Dataset, runs: Sequence[Run], config: Config, flow: Flow, notes: pd.DataFrame
+    comparison: Comparison,
+    dataset: Dataset,
+    runs: Sequence[Run],
+    config: Config,
+    flow: Flow,
+    notes: pd.DataFrame,
+    shortcuts: Sequence[Shortcut],
 ) -> list[Passage]:
     cohort = comparison.measured[0].cohort
     by_recipe: dict[str | None, dict[str, Run]] = {}
@@ -87,6 +94,7 @@ def methods(
     return passages(
         "methods.jinja",
         flow=flow,
+        shortcuts=shortcuts,
         question=comparison.question,
         when_chosen=when_chosen(comparison, dataset, runs),
         prepared=dataset.settings,

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from data_tools.dataset.folder import Dataset
+from data_tools.dataset.shortcuts import find_shortcuts
 from data_tools.files import write_text
 from detect.evaluation.classification import target_metrics
 from detect.evaluation.endpoint import EndpointPoints
@@ -33,6 +34,7 @@ def write_model_card(run: Run, dataset: Dataset) -> None:
         about=about,
         endpoint=endpoint,
         parts=[part for part in split_parts(dataset) if part.title != "Test"],
+        shortcuts=find_shortcuts(dataset, among=dataset.images[dataset.images["split"] != "test"]).found,
         by_image=about.config.group == "image",
     )
     blocks = ["# Model card\n", markdown_passages(text)]
@@ -40,6 +42,12 @@ def write_model_card(run: Run, dataset: Dataset) -> None:
         blocks += ["## Results on validation\n", *map(markdown_table, _validation(run, endpoint))]
     run.claim(run.path / CARD_FILE)
     write_text(run.path / CARD_FILE, "\n".join(blocks))
+
+
+def _title(target: str, truth: np.ndarray, endpoint: Endpoint | None) -> str:
+    """With the cases on each side, which differ from row to row."""
+    name = f"endpoint, {endpoint}" if endpoint and target == ENDPOINT else target or "any finding"
+    return f"{name} ({(truth == 1).sum():,} positive, {(truth == 0).sum():,} negative)"
 
 
 def _validation(run: Run, endpoint: Endpoint | None) -> list[Captioned]:
@@ -61,9 +69,10 @@ def _validation(run: Run, endpoint: Endpoint | None) -> list[Captioned]:
             truths = {ENDPOINT: endpoint.truth_from(evidence.truth[level])} | truths
         results: Results = {}
         for target, truth in truths.items():
+            title = _title(target, truth, endpoint)
             for model in MODELS if len(run.description.models) > 1 else run.description.models:
                 found = target_metrics(truth, columns, model, target, resamples)
-                results |= {Key(model, level, f"{name}:{target or 'any finding'}"): found[name] for name in _METRICS}
+                results |= {Key(model, level, f"{name}:{title}"): found[name] for name in _METRICS}
         table = class_table(metric_table(results), level)
         caption = (
             f"On {len(resamples.units):,} {level}s, with 95% intervals. Checkpoints and thresholds were chosen on "

@@ -115,7 +115,7 @@ def test_the_model_card_has_the_counts_and_no_path_or_patient(study):
     card = (study / "run/model-card.md").read_text()
     images = detect.Dataset.load(study / "data").images
     assert f"The training set had {(images['split'] == 'train').sum()} images" in card
-    assert "| any finding | detector |" in card
+    assert re.search(r"\| any finding \(\d+ positive, \d+ negative\) \| detector \|", card)
     assert not {study.name, *images["group"]} & set(re.findall(r"\w+", card))
 
 

@@ -1,7 +1,7 @@
 import shutil
 
 import pandas as pd
-from helpers import noise, save
+from helpers import TINY, blobs, noise, save
 from PIL import Image
 
 import detect
@@ -48,3 +48,20 @@ def test_an_unfamiliar_image_is_flagged_in_the_tables_and_the_viewer(study, visi
     assert "2 of 10 images" in page.inner_text("#unfamiliar")
     assert page.locator(".entry").count() == 2
     assert "≥" not in page.inner_text("#entries")
+
+
+def test_a_shortcut_reaches_the_model_card_the_report_and_the_methods(tmp_path):
+    folder = blobs(tmp_path, patients=48, slices=2, classes=("cyst", "mass"))
+    labels = pd.read_csv(folder / "labels.csv")
+    is_ill = labels["class"].notna().groupby(labels["patient_id"]).transform("any")
+    labels.assign(site=is_ill.map({True: "ward", False: "clinic"})).to_csv(folder / "labels.csv", index=False)
+    dataset = detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
+    detect.train(dataset.path, folder / "run", epochs=1, only="classifier", set=TINY | {"endpoint": "mass:cyst"})
+    detect.compare(folder / "run", folder / "out", set={"resamples": 10})
+
+    card = (folder / "run/model-card.md").read_text()
+    assert "site alone predicted a finding" in card
+    assert "site alone predicted a finding" in (folder / "out/for-paper/methods.tex").read_text()
+    assert "Shortcut: site alone tells a finding" in (folder / "out/report.html").read_text()
+    cases = dataset.images.query("split == 'val'")["label"].value_counts()
+    assert f"| endpoint, mass against cyst ({cases['mass']} positive, {cases['cyst']} negative) |" in card
