@@ -173,6 +173,8 @@ def _splits(dataset: Dataset) -> Iterator[Check]:
     if problems or "test" not in filled:
         return
     yield Check(True, "Every split has what it needs to be trained on or scored.")
+    if dataset.settings.get("endpoint") or dataset.settings.get("level"):
+        return  # detect/report/audit.py counts the test patients for that question
     test = images[images["split"] == "test"]
     ill = test["cluster"][has_finding(test["status"])].nunique()
     well = test["cluster"][is_negative(test["status"])].nunique()

@@ -6,14 +6,17 @@ import numpy as np
 import pandas as pd
 
 from data_tools.console import say, show_table
-from data_tools.dataset.audit import checks, class_counts, note_counts, split_counts
+from data_tools.dataset.audit import Check, checks, class_counts, note_counts, split_counts
 from data_tools.dataset.build import Built
 from data_tools.dataset.folder import Dataset
+from data_tools.errors import UserError
 from data_tools.pixels.geometry import areas
 from data_tools.pixels.preprocessing import Preprocessing, to_unit
 from data_tools.status import Status
 from data_tools.tables import CORNERS
 from detect.config import Config
+from detect.evaluation.intervals import FEWEST_PATIENTS
+from detect.evaluation.question import Endpoint, Question, default_level
 from detect.report.exhibits import choose_exhibits, spread
 from detect.report.figures import COLOURS, Figures
 from detect.report.page import Table, write_page
@@ -35,7 +38,7 @@ def write_audit(path: Path, built: Built, config: Config) -> None:
     counts = _table(_in_plain_words(split_counts(dataset), dataset))
     classes = class_counts(dataset)
     notes = _table(note_counts(built.notes))
-    results = checks(built)
+    results = checks(built) + _question_checks(dataset, config)
     exhibits = choose_exhibits(built, results, preprocessing)
     figures = Figures()
     intensity = _draw_intensity(dataset, preprocessing, figures)
@@ -64,6 +67,30 @@ def write_audit(path: Path, built: Built, config: Config) -> None:
         say(f"{what.capitalize()} ({count}): {reason}. {examples}")
     for check in results:
         say(f"{'ok   ' if check.passed else 'LOOK '} {check.text}")
+
+
+def _question_checks(dataset: Dataset, config: Config) -> list[Check]:
+    """Whether the test split can answer a primary comparison that was fixed with the dataset."""
+    if not (config.endpoint or config.level):
+        return []
+    try:
+        endpoint = Endpoint.parse(config.endpoint, dataset.task)
+    except UserError as error:
+        return [Check(False, str(error))]
+    question = Question(dataset.task, endpoint, config.level or default_level(dataset.images, dataset.patients))
+    cases = dataset.images if question.level == "image" else dataset.patients
+    cases = cases[cases["split"] == "test"]
+    if cases.empty or not question.defined:
+        return []
+    truth = question.truth(cases)
+    positive = cases["cluster"][truth == 1].nunique()
+    negative = cases["cluster"][truth == 0].nunique()
+    with_positive, with_negative = question.sides()
+    text = (
+        f"Test patients for {question}: {positive:,} with {with_positive}, {negative:,} with {with_negative}. "
+        f"Comparing two models takes {FEWEST_PATIENTS} of each."
+    )
+    return [Check(min(positive, negative) >= FEWEST_PATIENTS, text)]
 
 
 def _table(frame: pd.DataFrame) -> Table:

@@ -64,3 +64,21 @@ def test_the_two_tables_count_the_same_patients(tmp_path):
     dataset = tabulated(images, write(tmp_path / "l.csv", "patient_id,label\n" + rows), group=r"(p\d)/").dataset
     assert class_counts(dataset).query("`class` == 'cyst'")["patients"].sum() == 6
     assert split_counts(dataset)["with a finding"].iloc[-1] == 6
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "words"),
+    [
+        ("mass:cyst", "LOOK Test patients for mass against cyst, on images: 2 with mass, 4 with cyst."),
+        ("mas", "LOOK --endpoint mas: the models have no class mas."),
+    ],
+)
+def test_the_test_patients_are_counted_for_the_endpoint(tmp_path, capsys, endpoint, words):
+    sizes = {"mass": 2, "cyst": 4, "normal": 1}
+    names = [
+        f"{split}/{name}/{n}.png" for split in ("train", "val", "test") for name in sizes for n in range(sizes[name])
+    ]
+    detect.prepare(pictures(tmp_path / "in", *names), tmp_path / "data", group="image", set={"endpoint": endpoint})
+    said = " ".join("".join(capsys.readouterr()).split())
+    assert words in said
+    assert "with a negative image" not in said
