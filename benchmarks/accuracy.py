@@ -21,8 +21,8 @@ from detect.evaluation.cohort import Cohort
 from detect.evaluation.intervals import OverSeeds
 from detect.evaluation.measure import measure
 from detect.evaluation.tables import Predictions
-from detect.inference.scoring import CachedImages, score_rows
-from detect.inference.torch_engine import TorchEngine
+from detect.inference.engines import load_engine
+from detect.inference.scoring import predict_rows
 
 RESULTS = Path(__file__).parent / "results/accuracy"
 BASELINE = "default"
@@ -73,10 +73,7 @@ def held_out_scores(run, dataset):
         parts = {fold: np.flatnonzero(fold_of_rows == fold) for fold in range(FOLDS)}
     else:
         parts = {None: dataset.rows("val")}
-    scored = []
-    for fold, rows in parts.items():
-        images = CachedImages(dataset, description.preprocessing, description.plan.slices, rows)
-        scored.append(score_rows(TorchEngine.load(run, fold=fold), images, rows, description.task))
+    scored = [predict_rows(load_engine(run, fold=fold), dataset, description, rows) for fold, rows in parts.items()]
     return Predictions.join(scored)
 
 

@@ -13,6 +13,7 @@ shift: 0
 zoom: 0.1
 flip: true
 contrast: 0
+gamma: 0
 flip_average: false
 batch_size: 32
 learning_rate: 0.00005     # the dense layer has 100,352 inputs, and its units die at the usual rate

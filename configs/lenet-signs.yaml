@@ -10,6 +10,8 @@ rotate: 12
 shift: 0.1
 zoom: 0.15
 perspective: 0.08
+contrast: 0.2
+gamma: 0
 flip: false                # a mirrored sign is another sign
 batch_size: 32
 learning_rate: 0.002

@@ -12,6 +12,7 @@ shift: 0.1
 zoom: 0.1
 flip: true
 contrast: 0
+gamma: 0
 flip_average: false
 batch_size: 32
 weight_decay: 0

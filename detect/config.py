@@ -36,6 +36,7 @@ class Config(DataSettings, PixelSettings):
     size: Canvas | None = None
     slices: Annotated[Literal[1, 3], _WHOLE_NUMBER] | None = None
     stride: Annotated[Literal[4, 8, 16], _WHOLE_NUMBER] | None = None
+    last_stride: Annotated[Literal[16, 32], _WHOLE_NUMBER] | None = None
     anchors: list[Annotated[float, Field(ge=1)]] | None = Field(None, min_length=1, max_length=16)
     proposals: int | None = Field(None, ge=1, le=2000)
     width: int | None = Field(None, ge=8, le=1024)
@@ -43,6 +44,7 @@ class Config(DataSettings, PixelSettings):
     dropout: float = Field(0.2, ge=0, lt=1)
     flip_average: bool | None = None
     exclusive_boxes: bool | None = None
+    rescore: bool | None = None
 
     only: ModelName | None = None
     minutes: float | None = Field(None, gt=0)
@@ -70,10 +72,12 @@ class Config(DataSettings, PixelSettings):
 
     rotate: float = Field(15, ge=0, le=180)
     shift: Share = 0.1
-    zoom: float = Field(0.15, ge=0, lt=1)
+    zoom: float = Field(0.25, ge=0, lt=1)
     flip: bool = True
     perspective: float = Field(0, ge=0, le=0.5)
-    contrast: Share = 0.2
+    contrast: Share = 0.1
+    gamma: float = Field(0.2, ge=0, lt=1)
+    quarter_turns: bool | None = None
 
     endpoint: str | None = None
     level: Literal["image", "patient"] | None = None
@@ -105,9 +109,15 @@ class Plan(Settings):
     backbone: str
     hard_negatives: bool
     flip_average: bool
-    exclusive_boxes: bool = False  # as in runs of format 1
+    # These defaults are what runs of earlier formats did.
+    exclusive_boxes: bool = False
+    last_stride: int = 32
+    segments: bool = False
+    rescore: bool = False
+    quarter_turns: bool = False
     guess_labels: bool = False
     most_images: int | None = None
+
     batch_size: int
     whole_batch_size: int  # for the classifier, which sees whole images where the detector sees windows
     learning_rate: float

@@ -26,7 +26,7 @@ from data_tools.status import Status, is_boxed
 from data_tools.tables import CORNERS, numbers, read_table, require, write_table
 from data_tools.task import Task
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION = "dataset.json"
 IMAGES = "images.csv"
 BOXES = "boxes.csv"

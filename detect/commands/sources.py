@@ -18,7 +18,7 @@ from detect.evaluation.operating import Evidence, OperatingPoints
 from detect.evaluation.question import Endpoint, Question
 from detect.evaluation.tables import Predictions
 from detect.inference.engines import load_engine
-from detect.inference.scoring import CachedImages, score_rows
+from detect.inference.scoring import predict_rows
 from detect.run import Run
 
 
@@ -151,10 +151,8 @@ class Scorer:
         )
 
     def _score(self, run: Run, rows: np.ndarray, label: str, fold: int | None = None) -> Predictions:
-        description = run.description
-        images = CachedImages(self.dataset, description.preprocessing, description.plan.slices, rows)
         engine = load_engine(run, fold=fold, device=self.device, precision=self.precision)
-        return score_rows(engine, images, rows, description.task, f"Scoring {label}")
+        return predict_rows(engine, self.dataset, run.description, rows, f"Scoring {label}")
 
 
 def _recipe(run: Run) -> str:

@@ -14,7 +14,7 @@ from detect.evaluation.measure import Cohort, measure
 from detect.evaluation.operating import Evidence, OperatingPoints
 from detect.evaluation.tables import Predictions
 from detect.inference.onnx_engine import OnnxEngine, graph_file, to_onnx_input
-from detect.inference.scoring import CachedImages, score_rows
+from detect.inference.scoring import CachedImages, predict_rows
 from detect.models.specification import ROLES
 from detect.run import Run
 from detect.run.folder import EVIDENCE_FILE
@@ -45,11 +45,11 @@ def quantize_where_accurate(run: Run, dataset: Dataset, folder: Path) -> tuple[O
     val = dataset.rows("val")
     pools = make_pools(dataset.images.iloc[dataset.rows("train")], task, description.config, prefer_boxed=True)
     examples = Batches(pools, steps_per_epoch=1, batch_size=_CALIBRATION_IMAGES, seed=0).epoch(0)
-    source = CachedImages(dataset, description.preprocessing, description.plan.slices, np.append(examples, val))
+    source = CachedImages(dataset, description.preprocessing, description.plan.slices, examples)
     cohort = Cohort.of(dataset, val, task, 0)
 
     def scored(models: Sequence[str], suffix: str) -> Predictions:
-        return score_rows(OnnxEngine(folder, models, suffix), source, val, task, "Scoring validation")
+        return predict_rows(OnnxEngine(folder, models, suffix), dataset, description, val, "Scoring validation")
 
     def accuracy(model: str, suffix: str) -> float:
         results = measure(cohort, scored([model], suffix), run.operating(), _ANY_IOU).results

@@ -11,7 +11,7 @@ from data_tools.errors import UserError
 from data_tools.parallel import cores
 from data_tools.pixels.preprocessing import to_unit
 from detect.extras import no_calls_home, require_extra
-from detect.inference.scoring import Outputs
+from detect.models.outputs import Outputs
 from detect.models.specification import ROLES
 
 # Without VNNI, the usual int8 instructions overflow, and scores would depend on the CPU.

@@ -24,9 +24,11 @@ from detect.config import ModelName, Precision, make_config
 from detect.evaluation.operating import OperatingPoints
 from detect.inference.engines import graph_engine, load_engine
 from detect.inference.onnx_engine import OnnxEngine
+from detect.inference.rescoring import joined, of_image, rescored
 from detect.inference.result import Result, is_flagged, reading_of
-from detect.inference.scoring import Engine, Outputs, interpret
-from detect.inference.stream import Failure, Item, decoded, in_slice_order, with_neighbours
+from detect.inference.scoring import Engine, interpret
+from detect.inference.stream import Failure, Item, Neighbourhoods, decoded, in_slice_order, with_neighbours
+from detect.models.outputs import Outputs
 from detect.run import EXPORT_FILE, Description, Run
 from detect.run.familiarity import Familiar
 from detect.run.folder import EXPORTED_RUN
@@ -90,9 +92,10 @@ class Predictor:
     def predict_series(self, slices: Iterable[Pixels], units: Units | None = None) -> list[Result]:
         """For evenly spaced slices in order, such as a `[slices, H, W]` volume."""
         items = self._from_arrays(slices, units)
+        entries = [item.entry for item in items]
         if self._reads_neighbours and items:
-            items = list(with_neighbours(items, [item.entry for item in items], upright=True))
-        return self._results(self._batches(items))
+            items = list(with_neighbours(items, entries, upright=True))
+        return [result for chunk in self._in_series([self._batches(items)], entries) for result in chunk]
 
     def stream(self, paths: str | Path | Sequence[str | Path]) -> Iterator[Result | Failure]:
         """Files and folders of any number, in bounded memory. Each file that failed is told after the results."""
@@ -132,18 +135,40 @@ class Predictor:
         """The results of a catalogue's images. Those that cannot be decoded or mapped become failed entries."""
         preprocessing = self.description.preprocessing
         images = catalogue.having(Fate.IMAGE)
+        if self._reads_neighbours or self.description.plan.rescore:
+            images = in_slice_order(images)
         with ThreadPoolExecutor(cores()) as pool:
+            items = decoded(root, images, preprocessing, pool)
             if self._reads_neighbours and images:
-                items = decoded(root, in_slice_order(images), preprocessing, pool)
                 items = with_neighbours(items, images, preprocessing.upright)
-            else:
-                items = decoded(root, images, preprocessing, pool)
             chunks = iter(partial(self._next_chunk, items), [])
             if not self.engine.shares_cores:
-                yield from map(self._results, map(self._batches, chunks))
+                yield from self._in_series(map(self._batches, chunks), images)
                 return
             with closing(in_background(chunks)) as coming, ThreadPoolExecutor(_CHUNKS_SCORED) as scorers:
-                yield from map(self._results, ahead(scorers, self._batches, coming, _CHUNKS_SCORED + 1))
+                yield from self._in_series(ahead(scorers, self._batches, coming, _CHUNKS_SCORED + 1), images)
+
+    def _in_series(self, chunks: Iterable[list[_Batch]], images: Sequence[Entry]) -> Iterator[list[Result]]:
+        """Where slices are rescored, a chunk's last one waits for the next chunk."""
+        if not (self.description.plan.rescore and images):
+            yield from map(self._results, chunks)
+            return
+        neighbourhoods: Neighbourhoods[_Batch] = Neighbourhoods(images)
+        for batches in chunks:
+            ready = []
+            for items, outputs in batches:
+                for number, item in enumerate(items):
+                    ready += neighbourhoods.add(item.entry, _Batch([item], of_image(outputs, number)))
+            yield from self._rescored(ready)
+        yield from self._rescored(neighbourhoods.rest())
+
+    def _rescored(self, neighbourhoods: list[list[_Batch]]) -> Iterator[list[Result]]:
+        """No chunk, or one."""
+        if neighbourhoods:
+            any_class = self.description.plan.exclusive_boxes
+            items = [own.items[0] for _, own, _ in neighbourhoods]
+            outputs = [rescored([near.outputs for near in around], any_class) for around in neighbourhoods]
+            yield self._results([_Batch(items, joined(outputs))])
 
     def _next_chunk(self, items: Iterator[Item]) -> list[Item]:
         batch_size = self.engine.batch_size(self.description.plan.size)

@@ -1,7 +1,8 @@
 """From a network's outputs to scores and boxes in original pixels: one path for training, compare and predict."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Protocol
 
 import numpy as np
@@ -16,12 +17,13 @@ from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.tables import CORNERS
 from data_tools.task import ANY, Task, column
 from detect.evaluation.tables import Predictions
-from detect.models.outputs import Classification, Detections
+from detect.inference.rescoring import joined, of_image, rescored
+from detect.models.outputs import Detections, Outputs
+from detect.run import Description
 
 LOWEST_SCORE = 0.02  # weaker boxes are dropped, except each class's best, which is the image's score
 _CORNER_DECIMALS = 2
-
-Outputs = dict[str, Detections[np.ndarray] | Classification[np.ndarray]]  # by the model's name
+_RESCORED_AT_ONCE = 256
 
 
 class Engine(Protocol):
@@ -123,18 +125,52 @@ class CachedImages:
         return self.preprocessing.placement(tuple(self._sizes[row].tolist()), self._turns[row])
 
 
-def score_rows(
-    engine: Engine, source: CachedImages, rows: np.ndarray, task: Task | None = None, label: str = ""
+def score_rows(engine: Engine, source: CachedImages, rows: np.ndarray, task: Task) -> Predictions:
+    """Raw scores and boxes, of each image by itself."""
+    return _predictions(_outputs(engine, source, rows), source, rows, task)
+
+
+def needed_rows(dataset: Dataset, description: Description, rows: np.ndarray) -> np.ndarray:
+    """Those that go through the networks when `rows` are predicted."""
+    return np.unique(dataset.neighbours[rows]) if description.plan.rescore else rows
+
+
+def predict_rows(
+    engine: Engine, dataset: Dataset, description: Description, rows: np.ndarray, label: str = ""
 ) -> Predictions:
-    """Raw scores and boxes. `task` is the run's, where the dataset is another's; a `label` shows a progress bar."""
-    task = task or source.dataset.task
-    size = engine.batch_size(source.preprocessing.canvas)
-    starts = range(0, len(rows), size)
+    """Raw scores and boxes as `predict` gives them. The dataset may be another run's. A `label` shows progress."""
+    plan = description.plan
+    needed = needed_rows(dataset, description, rows)
+    source = CachedImages(dataset, description.preprocessing, plan.slices, needed)
+    outputs = _outputs(engine, source, needed, label)
+    if plan.rescore and len(rows):
+        whole = joined(list(outputs))
+
+        def in_context(row: int) -> Outputs:
+            places = np.searchsorted(needed, dataset.neighbours[row]).tolist()
+            held = {place: of_image(whole, place) for place in places}
+            return rescored([held[place] for place in places], plan.exclusive_boxes)
+
+        outputs = (joined([in_context(row) for row in batch]) for batch in _batches(rows, _RESCORED_AT_ONCE))
+    return _predictions(outputs, source, rows, description.task)
+
+
+def _batches(rows: np.ndarray, size: int) -> list[list[int]]:
+    return [rows[start : start + size].tolist() for start in range(0, len(rows), size)]
+
+
+def _outputs(engine: Engine, source: CachedImages, rows: np.ndarray, label: str = "") -> Iterator[Outputs]:
+    batches = _batches(rows, engine.batch_size(source.preprocessing.canvas))
+    for batch in track(batches, label, len(batches)) if label else batches:
+        yield engine(np.stack([source.read(row) for row in batch]))
+
+
+def _predictions(outputs: Iterator[Outputs], source: CachedImages, rows: np.ndarray, task: Task) -> Predictions:
+    placements = map(source.placement, rows.tolist())
     batches = []
-    for start in track(starts, label, len(starts)) if label else starts:
-        batch = rows[start : start + size].tolist()
-        outputs = engine(np.stack([source.read(row) for row in batch]))
-        batches.append(interpret(outputs, [source.placement(row) for row in batch], task))
+    for batch in outputs:
+        count = len(next(iter(batch.values())).scores)
+        batches.append(interpret(batch, list(islice(placements, count)), task))
     ids = source.dataset.images["image_id"].iloc[rows].tolist()
     names = batches[0].scores if batches else {}
     scores = {name: np.concatenate([batch.scores[name] for batch in batches]) for name in names}

@@ -1,10 +1,11 @@
 """From a catalogue to a stream of model inputs, in bounded memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import cv2
 import numpy as np
@@ -16,6 +17,8 @@ from data_tools.pixels.frame import Frame, NotAnImage, Unreadable
 from data_tools.pixels.geometry import Placement, Turn
 from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.pixels.read import read_frames
+
+T = TypeVar("T")
 
 _MOST_FILES_AHEAD = 8  # each may be a whole volume
 
@@ -82,35 +85,63 @@ def in_slice_order(images: Sequence[Entry]) -> list[Entry]:
     return [entry for slices in series for entry in sorted(slices, key=lambda entry: entry.position)]
 
 
-def with_neighbours(items: Iterable[Item], images: Sequence[Entry], upright: bool) -> Iterator[Item]:
-    """Each slice stacked between those around it. A neighbour that could not be decoded is a gap."""
-    rows = neighbours(
-        [(entry.group, entry.series) for entry in images],
-        [entry.position for entry in images],
-        [entry.numbered for entry in images],
-    )
-    row_of = {entry: row for row, entry in enumerate(images)}
-    held: dict[Entry, Item] = {}
-    done: set[Entry] = set()
+class Neighbourhoods(Generic[T]):
+    """Holds something of each slice until its neighbours' have come. One that could not be decoded is a gap.
 
-    def around(entry: Entry) -> list[Entry]:
-        near = [images[row] for row in rows[row_of[entry]]]
-        # A run that was not trained on upright slices saw them in the order of each file's own normal.
-        return near[::-1] if not upright and Turn.parse(entry.header.turn).reverse else near
+    Each slice's is given once, as the middle of three, and stands in for a neighbour that it lacks.
+    """
 
-    def finish(ready: list[Entry]) -> Iterator[Item]:
-        for entry in ready:
-            item = held[entry]
-            yield replace(item, pixels=cv2.merge([held.get(near, item).pixels for near in around(entry)]))
-            done.add(entry)
-        for entry in [entry for entry in held if all(near in done or _failed(near) for near in around(entry))]:
+    def __init__(self, images: Sequence[Entry]) -> None:
+        rows = neighbours(
+            [(entry.group, entry.series) for entry in images],
+            [entry.position for entry in images],
+            [entry.numbered for entry in images],
+        )
+        self._images = images
+        self._rows = dict(zip(images, rows, strict=True))
+        self._held: dict[Entry, T] = {}
+        self._done: set[Entry] = set()
+
+    def add(self, entry: Entry, value: T) -> list[list[T]]:
+        """Gives those that are now complete."""
+        self._held[entry] = value
+        return self._finish([entry for entry in self._waiting() if self._all_around(entry, self._held)])
+
+    def rest(self) -> list[list[T]]:
+        return self._finish(self._waiting())
+
+    def _waiting(self) -> list[Entry]:
+        return [entry for entry in self._held if entry not in self._done]
+
+    def _around(self, entry: Entry) -> list[Entry]:
+        return [self._images[row] for row in self._rows[entry].tolist()]
+
+    def _all_around(self, entry: Entry, among: Container[Entry]) -> bool:
+        return all(near in among or _failed(near) for near in self._around(entry))
+
+    def _finish(self, ready: list[Entry]) -> list[list[T]]:
+        held = self._held
+        finished = [[held.get(near, held[entry]) for near in self._around(entry)] for entry in ready]
+        self._done.update(ready)
+        for entry in [entry for entry in held if self._all_around(entry, self._done)]:
             del held[entry]
+        return finished
 
+
+def with_neighbours(items: Iterable[Item], images: Sequence[Entry], upright: bool) -> Iterator[Item]:
+    """Each slice stacked between those around it."""
+
+    def stacked(around: list[Item]) -> Item:
+        _, item, _ = around
+        # A run that was not trained on upright slices saw them in the order of each file's own normal.
+        if not upright and Turn.parse(item.entry.header.turn).reverse:
+            around = around[::-1]
+        return replace(item, pixels=cv2.merge([near.pixels for near in around]))
+
+    neighbourhoods: Neighbourhoods[Item] = Neighbourhoods(images)
     for item in items:
-        held[item.entry] = item
-        waiting = (entry for entry in held if entry not in done)
-        yield from finish([entry for entry in waiting if all(near in held or _failed(near) for near in around(entry))])
-    yield from finish([entry for entry in held if entry not in done])
+        yield from map(stacked, neighbourhoods.add(item.entry, item))
+    yield from map(stacked, neighbourhoods.rest())
 
 
 def _failed(entry: Entry) -> bool:

@@ -8,11 +8,11 @@ import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from detect.inference.scoring import Outputs
 from detect.models.backbone import Backbone
 from detect.models.devices import autocast, explain_out_of_memory, has_apple_gpu, probe, reserve_heap
 from detect.models.factory import load_trained
 from detect.models.layers import to_input
+from detect.models.outputs import Outputs
 from detect.run import Run
 
 _PIXELS_A_BATCH = {"cuda": 2**23, "cpu": 2**20}  # a CPU is fastest while a batch stays in its cache

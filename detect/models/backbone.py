@@ -12,7 +12,9 @@ from torch.nn import functional
 from data_tools.errors import UserError
 from data_tools.pixels.geometry import Size
 from detect.models.pretrained import NO_WEIGHTS_ADVICE, marked_source, refuse_unfilled, source_of
+from detect.models.specification import Blueprint
 
+COARSEST_STRIDE = 32
 # How timm frees its ViTs, and its Swins, from the size that they were trained at.
 _FREEING_OPTIONS = ("dynamic_img_size", True), ("strict_img_size", False)
 
@@ -20,12 +22,14 @@ _FREEING_OPTIONS = ("dynamic_img_size", True), ("strict_img_size", False)
 class Backbone(nn.Module):
     """`weights` is "pretrained", "none" or a file. Maps finer than `stride` are not returned.
 
-    `size` is that of whole images. Windows of other sizes work too.
+    Stages after `last_stride` are left out. `size` is that of whole images. Windows of other sizes work too.
     """
 
-    def __init__(self, name: str, channels: int, weights: str, stride: int, size: Size) -> None:
+    def __init__(
+        self, name: str, channels: int, weights: str, stride: int, size: Size, last_stride: int | None = None
+    ) -> None:
         super().__init__()
-        body, self.tile = _load(name, channels, weights)
+        body, self.tile = _load(name, channels, weights, last_stride)
         self.body: Any = body
         info: Any = self.body.feature_info
         # The last map of each stride; a ViT has only one stride.
@@ -38,6 +42,17 @@ class Backbone(nn.Module):
         width, height = size
         # Some networks that timm binds to one size take a few others, and need no tiles for those.
         self.untiled_shape = (height, width) if self.tile and self._takes(channels, height, width) else None
+
+    @classmethod
+    def of(cls, blueprint: Blueprint, finest_stride: int) -> "Backbone":
+        return cls(
+            blueprint.backbone,
+            blueprint.channels,
+            blueprint.weights,
+            stride=finest_stride,
+            size=blueprint.size,
+            last_stride=blueprint.last_stride,
+        )
 
     def _takes(self, channels: int, height: int, width: int) -> bool:
         try:
@@ -78,16 +93,17 @@ class Backbone(nn.Module):
         return joined
 
 
-def _load(name: str, channels: int, weights: str) -> tuple[nn.Module, tuple[int, int] | None]:
+def _load(name: str, channels: int, weights: str, last_stride: int | None) -> tuple[nn.Module, tuple[int, int] | None]:
     """The network, and its one input size if it takes no other."""
     if ":" in name or not timm.is_model(name):
         raise UserError(f"--backbone {name}: timm has no such model. Try resnet18, resnet50 or convnext_tiny.")
     try:
+        stages = _stages(name, last_stride)
         if marked := marked_source(weights):
             with torch.random.fork_rng(devices=[]):
-                trial, _ = _create(name, channels, marked)
+                trial, _ = _create(name, channels, marked, stages)
             refuse_unfilled(trial, name, weights)
-        return _create(name, channels, source_of(name, weights))
+        return _create(name, channels, source_of(name, weights), stages)
     except UserError:
         raise
     except Exception as error:  # the hub client, timm and torch each have their own
@@ -99,7 +115,19 @@ def _load(name: str, channels: int, weights: str) -> tuple[nn.Module, tuple[int,
         raise UserError(f"The weights of {name} could not be loaded ({reason}). {NO_WEIGHTS_ADVICE}") from error
 
 
-def _create(name: str, channels: int, source: dict[str, Any] | None) -> tuple[nn.Module, tuple[int, int] | None]:
+def _stages(name: str, last_stride: int | None) -> dict[str, list[int]]:
+    """timm's option for the stages up to a stride. It builds none after the last."""
+    if not last_stride or last_stride >= COARSEST_STRIDE:
+        return {}
+    with torch.random.fork_rng(devices=[]):
+        info: Any = _create(name, 3, None, {})[0].feature_info
+    kept = [index for index, stride in zip(info.out_indices, info.reduction(), strict=True) if stride <= last_stride]
+    return {"out_indices": kept} if kept else {}
+
+
+def _create(
+    name: str, channels: int, source: dict[str, Any] | None, stages: dict[str, list[int]]
+) -> tuple[nn.Module, tuple[int, int] | None]:
     def create(**options: Any) -> nn.Module:
         return timm.create_model(
             name,
@@ -107,7 +135,7 @@ def _create(name: str, channels: int, source: dict[str, Any] | None) -> tuple[nn
             pretrained_cfg_overlay=source,
             features_only=True,
             in_chans=channels,
-            **options,
+            **(options | stages),
         )
 
     native = _native_size(name)

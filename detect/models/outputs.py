@@ -2,6 +2,8 @@
 
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 Array = TypeVar("Array")
 
 
@@ -16,3 +18,6 @@ class Detections(NamedTuple, Generic[Array]):
 class Classification(NamedTuple, Generic[Array]):
     scores: Array  # [B, len(Task.targets)], float64
     heat: Array  # [B, h, w], the class activation map of the likeliest finding
+
+
+Outputs = dict[str, Detections[np.ndarray] | Classification[np.ndarray]]  # of a batch, by the model's name

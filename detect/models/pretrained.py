@@ -15,7 +15,7 @@ from data_tools.errors import UserError, some
 
 NO_WEIGHTS_ADVICE = (
     "Download them on another machine and give the file with --set weights=FILE, "
-    "or train from scratch with --set weights=none."
+    "choose a --backbone whose weights you have, such as resnet18, or train from scratch with --set weights=none."
 )
 IMAGENET_STATISTICS = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 

@@ -25,6 +25,8 @@ class Blueprint:
     weights: str  # "pretrained", "none" or a file
     dropout: float
     stride: int
+    last_stride: int
+    segments: bool  # whether the detector has the head that learns a map of findings
     anchors: Sequence[float]
     proposals: int
     width: int

@@ -9,7 +9,7 @@ from detect.config import Config, ModelName, Plan
 from detect.evaluation.operating import OperatingPoints
 from detect.run.graph import Graph
 
-FORMAT = 2
+FORMAT = 3
 PATH_SETTINGS = ("label_files", "subfolder")  # they act in `prepare`, and are left out of a run
 STORED_WEIGHTS = "sha256:"  # in a run, a file of pretrained weights is this and the start of its hash
 _NAMED_WEIGHTS = ("pretrained", "none", "coco")
@@ -52,6 +52,8 @@ class Description(Settings):
         """From the JSON of any format. Other keys, such as an export's, are passed over."""
         if values["format"] == 1:
             values = _from_format_1(values)
+        if values["format"] <= 2:
+            values = values | {"config": values["config"] | {"gamma": 0}}
         return cls(**{name: value for name, value in values.items() if name in cls.model_fields})
 
     @property

@@ -21,6 +21,9 @@ _FLIP_CHANCE = 0.5
 _AFFINE_CHANCE = 0.9
 _PERSPECTIVE_CHANCE = 0.5
 _CONTRAST_CHANCE = 0.8
+_GAMMA_CHANCE = 0.8
+_TURN_CHANCE = 0.5
+_TEXTURE_STEP = 8  # pixels between the points that a negative window may be put on
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,19 @@ class View:
 
 
 class Augmentation:
-    def __init__(self, config: Config, gentle: bool = False) -> None:
+    def __init__(self, config: Config, gentle: bool = False, quarter_turns: bool = False) -> None:
+        """`quarter_turns` needs square pixels."""
+
+        def moves() -> list[Any]:
+            turns = [albumentations.SquareSymmetry(p=_TURN_CHANCE)] if quarter_turns else []
+            return turns + _moves(config, gentle)
+
         def following(least_visible: float) -> Any:
             rules = albumentations.BboxParams("pascal_voc", min_visibility=least_visible, clip=True)
-            return albumentations.Compose(_moves(config, gentle) + _shades(config), rules)
+            return albumentations.Compose(moves() + _shades(config), rules)
 
-        self._moves_boxes = bool(_moves(config, gentle))
-        self._plain = albumentations.Compose(_moves(config, gentle) + _shades(config))
+        self._moves_boxes = bool(moves())
+        self._plain = albumentations.Compose(moves() + _shades(config))
         if self._moves_boxes:
             self._with_boxes = following(_VISIBLE)
             self._with_regions = following(0)  # what is left of an ignored region is still no background
@@ -93,7 +102,7 @@ def _moves(config: Config, gentle: bool) -> list[Any]:
             translate_percent={"x": (-shift, shift), "y": (-shift, shift)},
             rotate=(-config.rotate, config.rotate),
             rotate_method="ellipse",  # turning the corners would grow every box
-            keep_ratio=True,
+            keep_ratio=False,
             border_mode=cv2.BORDER_CONSTANT,
             p=_AFFINE_CHANCE,
         )
@@ -104,32 +113,49 @@ def _moves(config: Config, gentle: bool) -> list[Any]:
 
 
 def _shades(config: Config) -> list[Any]:
-    if not config.contrast:
-        return []
-    return [albumentations.RandomBrightnessContrast(config.contrast / 2, config.contrast, p=_CONTRAST_CHANCE)]
+    steps: list[Any] = []
+    if config.gamma:
+        percents = (100 * (1 - config.gamma), 100 / (1 - config.gamma))
+        steps.append(albumentations.RandomGamma(percents, p=_GAMMA_CHANCE))
+    if config.contrast:
+        steps.append(albumentations.RandomBrightnessContrast(config.contrast / 2, config.contrast, p=_CONTRAST_CHANCE))
+    return steps
 
 
 def window(
-    view: View,
-    region: tuple[slice, slice],
-    side: int,
-    random: np.random.Generator,
-    focus: tuple[float, float] | None = None,
+    view: View, side: int, random: np.random.Generator, focus: tuple[float, float] | None = None, margin: int = 0
 ) -> View:
-    """A square part of the canvas: around one of the boxes, else around `focus`, else anywhere in `region`."""
+    """A square part of the canvas: around one of the boxes, else around `focus`, else where there is something to see.
+
+    A `margin` around it gives a turn or a zoom real pixels to bring into view. `trim` takes it off again.
+    """
     canvas = np.array(view.pixels.shape[1::-1])
     size = np.minimum(side, canvas)
     if len(view.boxes):
         box = view.boxes.corners[random.integers(len(view.boxes))]
         focus = (box[:2] + box[2:]) / 2
-    if focus is not None:
-        centre = focus + random.uniform(-_OFF_CENTRE, _OFF_CENTRE, 2) * size
-    else:
-        rows, columns = region
-        low = np.array([columns.start, rows.start])
-        high = np.array([columns.stop, rows.stop])
-        centre = (low + high) / 2 + random.uniform(-0.5, 0.5, 2) * np.maximum(high - low - size / 2, 0)
+    elif focus is None:
+        focus = _textured_point(view.pixels, random)
+    centre = focus + random.uniform(-_OFF_CENTRE, _OFF_CENTRE, 2) * size
     corner = np.clip(centre - size / 2, 0, canvas - size).astype(int)
+    return _part(view, corner - margin, size + 2 * margin)
+
+
+def trim(view: View, margin: int) -> View:
+    return _part(view, np.full(2, margin), np.array(view.pixels.shape[1::-1]) - 2 * margin)
+
+
+def _textured_point(pixels: np.ndarray, random: np.random.Generator) -> tuple[float, float]:
+    """Any point that differs from the one beside it, so that few windows are spent on air or padding."""
+    points = pixels[::_TEXTURE_STEP, ::_TEXTURE_STEP, 0].astype(np.float32)
+    change = np.abs(np.diff(points, axis=1))
+    rows, columns = np.nonzero(change >= change.mean() / 2)
+    choice = random.integers(len(rows))
+    return (columns[choice] + 0.5) * _TEXTURE_STEP, rows[choice] * _TEXTURE_STEP
+
+
+def _part(view: View, corner: np.ndarray, size: np.ndarray) -> View:
+    """Black where it reaches beyond the view."""
 
     def cut(boxes: Boxes, least_visible: float) -> Boxes:
         if not len(boxes):
@@ -138,9 +164,13 @@ def window(
         left_over = areas(corners)
         return Boxes(corners, boxes.classes)[(left_over > 0) & (left_over >= least_visible * areas(boxes.corners))]
 
-    left, top = corner
-    width, height = size
-    return View(view.pixels[top : top + height, left : left + width], cut(view.boxes, _VISIBLE), cut(view.ignored, 0))
+    left, top = np.maximum(corner, 0)
+    right, bottom = corner + size
+    inner = view.pixels[top:bottom, left:right]
+    pixels = np.zeros((*size[::-1], inner.shape[2]), inner.dtype)
+    x, y = np.maximum(-corner, 0)
+    pixels[y : y + inner.shape[0], x : x + inner.shape[1]] = inner
+    return View(pixels, cut(view.boxes, _VISIBLE), cut(view.ignored, 0))
 
 
 def shrink(view: View, side: int) -> View:

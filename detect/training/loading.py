@@ -17,13 +17,14 @@ from data_tools.task import ANY, Task
 from detect.inference.scoring import CachedImages
 from detect.models.network import Targets
 from detect.run import Description
-from detect.training.augmentation import Augmentation, Boxes, View, shrink, window
+from detect.training.augmentation import Augmentation, Boxes, View, shrink, trim, window
 from detect.training.bags import Guess
 from detect.training.sampling import Draw, Stream
 
 _UNKNOWN = -1  # in a sample's truth
 _OTHER_CLASS = -1  # of an ignored region whose class is none of the run's
 _MOSTLY = 0.75  # of the boxed images
+_MARGIN = 0.2  # of a window's side
 
 
 def fully_boxed(dataset: Dataset) -> np.ndarray:
@@ -102,7 +103,8 @@ class Samples(torch.utils.data.Dataset):
         healthy = pd.DataFrame({"status": [Status.NEGATIVE], "label": [task.negative]})
         self.negative_truth = task.truth(healthy).to_numpy(np.float32)[0]
         self.augment = augment
-        self.full_augmentation = Augmentation(description.config)
+        turns = description.plan.quarter_turns and 0 < crop <= min(description.plan.size)
+        self.full_augmentation = Augmentation(description.config, quarter_turns=turns)
         self.gentle_augmentation = Augmentation(description.config, gentle=task.has_boxes)
 
     def __getitem__(self, draw: Draw) -> Sample:
@@ -114,8 +116,10 @@ class Samples(torch.utils.data.Dataset):
         if len(ignored):
             ignored = ignored[areas(ignored.corners) > 0]
         view = View(self.source.read(draw.row), label.boxes, ignored)
+        margin = 0
         if self.crop and (complete or len(view.boxes)):
-            view = window(view, placement.region, self.crop, random, draw.focus)
+            margin = round(_MARGIN * self.crop) if self.augment else 0
+            view = window(view, self.crop, random, draw.focus, margin)
         elif self.crop:
             view = shrink(view, self.crop)
         pixels = np.ascontiguousarray(view.pixels) if view.pixels.dtype == np.uint8 else to_unit(view.pixels)
@@ -123,6 +127,8 @@ class Samples(torch.utils.data.Dataset):
         if self.augment:
             augmentation = self.full_augmentation if complete else self.gentle_augmentation
             view = augmentation(view, seed=int(random.integers(2**31)))
+        if margin:
+            view = trim(view, margin)
         return Sample(
             pixels=view.pixels,
             boxes=_padded(view.boxes.corners, self.most_boxes, np.float32),

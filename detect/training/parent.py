@@ -25,7 +25,7 @@ from detect.run.folder import RUN_FILE
 
 # The weights mean nothing without these.
 _KEPT = (
-    "backbone", "architecture", "slices", "normalize",
+    "backbone", "architecture", "last_stride", "slices", "normalize",
     "intensity", "windows", "percentiles", "scale", "colour", "equalize",
 )  # fmt: skip
 _OFFERED = ("width", "stride", "hu_offset", "resize", "interpolation")  # unless the user sets another

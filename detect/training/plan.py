@@ -16,21 +16,31 @@ from detect.machine import Machine
 from detect.models.specification import Specification
 from detect.training.bags import unlocated
 from detect.training.sampling import epoch_size
+from detect.training.series import share_going_on, share_with_neighbours, slice_spacing
 from detect.training.sizes import USUAL_SIDE, box_sides, choose_size, round_side, training_rows
 
-DETECTOR_SETTINGS = ("crop", "hard_negatives", "stride", "anchors", "proposals", "width", "exclusive_boxes")
+DETECTOR_SETTINGS = (
+    "crop",
+    "quarter_turns",
+    "hard_negatives",
+    "stride",
+    "anchors",
+    "proposals",
+    "width",
+    "exclusive_boxes",
+)
 
 _WITH_NEIGHBOURS = 0.8  # the share of slices that need one, for three slices to be worth their cost
-_ANCHORS = 4
+_THIN_SLICES = 2.5  # mm. Further apart, neighbouring slices show other things, and are of no use as channels
+_GOING_ON = 0.5  # the share of positive slices whose finding must be on a neighbour too, for rescoring to help
+_CPU_BACKBONE = "convnext_atto.d2_in1k"
 _SMALLEST_ANCHOR = 4  # pixels
-_ANCHOR_SPAN = 3  # the largest anchor is at least this many times the smallest
-_ANCHOR_MARGIN = 1.1  # the smallest anchor also serves boxes a little smaller than itself
-_FINE_STRIDE_BELOW = 12  # pixels: such a box would have little more than one cell of stride 8
+_FINE_STRIDE_BELOW = 10  # pixels: such a box would have little more than one cell of stride 8
 _CROWDED = 0.99  # the quantile of boxes an image that proposals allow for
 _PROPOSALS_A_BOX = 3
 _MOST_PROPOSALS = 1000
 _SAME_PLACE_IOU = 0.3  # a little below that of NMS, as predicted boxes are not exact
-_WINDOW_IN_BOXES = 3  # a window's side, so that it shows a large box with its surroundings
+_WINDOW_IN_BOXES = 2  # a window's side, so that it shows a large box with its surroundings
 _SMALLEST_WINDOW = 64
 _MANY_UNBOXED = 0.1  # for each boxed image
 _SLOW_PIXELS = 4  # times the usual: from here on, the clock bounds training
@@ -82,8 +92,8 @@ class _Planner:
         self.size = self.choose("size", *choose_size(dataset, self.gpu))
         self.pixels = math.prod(self.size) / USUAL_SIDE**2
         sides = box_sides(dataset, self.size, config.resize == "stretch", self.rows)
-        self.tiny_box, self.small_box, self.large_box = np.quantile(
-            sides if len(sides) else self.size, [0.05, 0.25, 0.95]
+        self.small_box, self.usual_box, self.large_box = np.quantile(
+            sides if len(sides) else self.size, [0.25, 0.5, 0.95]
         )
 
     def choose(self, name: str, value: Any, reason: str) -> Any:
@@ -103,35 +113,48 @@ class _Planner:
         return patients if self.choose("guess_labels", True, reason) else 0
 
     def choose_slices(self) -> None:
-        ordered = (self.dataset.images["series"] != "").all()
+        images = self.dataset.images
+        ordered = (images["series"] != "").all()
         if self.config.slices == 3 and not ordered:
             raise UserError(
                 "slices=3 needs ordered slices: DICOM with positions, volumes, or files prepared with a pattern "
                 r"for the series and the slice number, such as --set 'series=(\d+)_(\d+)'."
             )
-        if ordered:
-            before, _, after = self.dataset.neighbours[self.rows].T
-            ordered = (before != after).mean() >= _WITH_NEIGHBOURS
-        if ordered:
-            self.choose("slices", 3, "slices have neighbours")
-        else:
+        if not ordered or share_with_neighbours(self.dataset, self.rows) < _WITH_NEIGHBOURS:
             self.choose("slices", 1, "the images are not ordered slices")
+            self.choose("rescore", False, "the images are not ordered slices")
+            return
+        spacing = slice_spacing(self.dataset, self.rows)
+        if spacing is None:
+            self.choose("slices", 1, "the distance between slices is not known")
+        else:
+            self.choose("slices", 3 if spacing <= _THIN_SLICES else 1, f"slices are {spacing:.2g} mm apart")
+        if share_going_on(self.dataset, self.rows) >= _GOING_ON:
+            self.choose("rescore", True, "findings go on from slice to slice")
+        else:
+            self.choose("rescore", False, "most findings are on one slice only")
 
     def choose_backbone(self, detector: Specification, classifier: Specification) -> str:
         if min(self.size) < classifier.least_side:
             raise UserError(f"{classifier.name} needs --size {classifier.least_side} or more.")
         if self.config.weights in detector.named_weights:
-            return self.choose("backbone", detector.named_weights[self.config.weights], "the weights are for it")
-        if self.gpu and detector.light:
-            return self.choose("backbone", "convnext_tiny.fb_in22k_ft_in1k", "a GPU affords a stronger backbone")
-        return self.choose("backbone", "resnet18.a1_in1k", "small, and quick on a CPU")
+            backbone = self.choose("backbone", detector.named_weights[self.config.weights], "the weights are for it")
+        elif self.gpu and detector.light:
+            backbone = self.choose("backbone", "convnext_tiny.fb_in22k_ft_in1k", "a GPU affords a stronger backbone")
+        else:
+            backbone = self.choose("backbone", _CPU_BACKBONE, "small, and quick on a CPU")
+        if self.config.last_stride == 16 and not detector.light:
+            raise UserError(f"architecture={detector.name} needs the whole backbone. Leave out last_stride.")
+        if backbone == _CPU_BACKBONE and detector.light and self.dataset.task.has_boxes:
+            self.choose("last_stride", 16, "findings are local, and need none of the last stage")
+        else:
+            self.choose("last_stride", 32, "the whole backbone")
+        return backbone
 
     def choose_heads(self) -> None:
-        smallest = max(_SMALLEST_ANCHOR, min(self.tiny_box * _ANCHOR_MARGIN, self.large_box / _ANCHOR_SPAN))
-        anchors = np.geomspace(smallest, max(self.large_box, _ANCHOR_SPAN * smallest), _ANCHORS).round().tolist()
-        self.choose(
-            "anchors", anchors, f"nine boxes in ten are between {self.tiny_box:.0f} and {self.large_box:.0f} px"
-        )
+        anchor = max(_SMALLEST_ANCHOR, round(self.usual_box))
+        self.choose("anchors", [anchor], "the usual box, from which each cell learns any size and shape")
+        self.values["segments"] = True
         stride = 4 if self.small_box < _FINE_STRIDE_BELOW else 8
         self.choose("stride", stride, f"a quarter of the boxes are under {self.small_box:.0f} px")
         counts = np.bincount(self.dataset.box_rows, minlength=len(self.dataset.images))[self.rows]
@@ -151,7 +174,7 @@ class _Planner:
             self.choose("exclusive_boxes", True, "true boxes of different classes never overlap much")
 
     def choose_windows(self, detector: Specification) -> int:
-        usual = USUAL_SIDE * (1.5 if self.gpu else 0.75)
+        usual = USUAL_SIDE * (1.5 if self.gpu else 0.5)
         window = round_side(max(_WINDOW_IN_BOXES * self.large_box, usual))
         if window_share(window, self.size) > 1 / 2:
             crop = self.choose("crop", 0, "findings are large enough for the detector to train on whole images")
@@ -161,6 +184,7 @@ class _Planner:
             crop = self.choose("crop", window, "findings are small, so the detector trains on windows around them")
         if 0 < crop < _SMALLEST_WINDOW:
             raise UserError(f"crop={crop} is too small. Use {_SMALLEST_WINDOW} or more, or 0 for whole images.")
+        self.choose("quarter_turns", self.config.flip and crop > 0, "what a window shows has no fixed way up")
         mirror = self.config.flip and detector.light and (self.gpu or crop > 0)
         self.choose("flip_average", mirror, "it pays for small findings, and halves the speed of prediction")
         return crop
@@ -228,6 +252,8 @@ def _learning_rate(backbone: str, config: Config, detector: Specification, class
         return 1e-3  # Adam's usual one
     if re.fullmatch(r"resnet\d+(\.a1_in1k)?", backbone):
         return 2e-3  # timm's default ResNet weights are large, and move slowly
+    if backbone == _CPU_BACKBONE:
+        return 5e-4
     has_batch_norm = backbone.startswith(("resnet", "mobilenet", "efficientnet", "regnet"))
     return 4e-4 if has_batch_norm else 2e-4
 

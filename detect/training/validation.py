@@ -1,5 +1,7 @@
 """Scoring a network on validation images while it trains."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -14,7 +16,7 @@ from detect.evaluation.boxes import BoxMatches
 from detect.evaluation.ranking import Ranking
 from detect.evaluation.resampling import Resamples
 from detect.evaluation.tables import Predictions, pool_by_patient
-from detect.inference.scoring import CachedImages, Engine, score_rows
+from detect.inference.scoring import score_rows
 from detect.inference.torch_engine import TorchEngine
 from detect.models.devices import autocast
 from detect.models.layers import to_input
@@ -31,15 +33,15 @@ _LOSS_SHARE = 4  # and one image in this many at most
 _LEAST_LIKELIHOOD = 1e-7  # so that one confident mistake does not make the loss infinite
 
 
-def score_together(engine: Engine, source: CachedImages, rows: np.ndarray, task: Task, cluster: Cluster) -> Predictions:
+def score_together(score: Callable[[np.ndarray], Predictions], rows: np.ndarray, cluster: Cluster) -> Predictions:
     """Ranks score disjoint parts, with no padding, so each image counts once."""
-    part = np.array_split(rows, cluster.size)[cluster.rank]
-    return Predictions.join(cluster.gather(score_rows(engine, source, part, task)))
+    return Predictions.join(cluster.gather(score(np.array_split(rows, cluster.size)[cluster.rank])))
 
 
 def score_network(job: Job, network: Network, rows: np.ndarray) -> Predictions:
+    """Each image by itself, with no mirror image and no neighbours, which would take several times as long."""
     engine = TorchEngine({job.model: network}, job.precision)
-    return score_together(engine, job.source, rows, job.run.description.task, job.cluster)
+    return score_together(partial(score_rows, engine, job.source, task=job.run.description.task), rows, job.cluster)
 
 
 def validate(job: Job, network: Network, affordable: int | None) -> dict[str, float]:

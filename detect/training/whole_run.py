@@ -12,7 +12,7 @@ from data_tools.results import own_files
 from detect.evaluation.operating import Evidence, OperatingPoints
 from detect.evaluation.tables import Predictions
 from detect.inference.engines import load_engine
-from detect.inference.scoring import CachedImages
+from detect.inference.scoring import CachedImages, needed_rows, predict_rows
 from detect.machine import Machine
 from detect.run import RUN, Run
 from detect.run.familiarity import FAMILIAR_FILE, learn_familiar
@@ -62,7 +62,8 @@ def train_run(
 
     def scored(rows: np.ndarray, fold: int | None = None) -> Predictions:
         engine = load_engine(run, fold=fold, device=description.config.device)
-        return score_together(engine, cached(rows), rows, description.task, cluster)
+        cached(needed_rows(dataset, description, rows))
+        return score_together(partial(predict_rows, engine, dataset, description), rows, cluster)
 
     # Thresholds are set on the model that predicts: an average of folds scores differently from each of them.
     trained_on_val = any(np.isin(val_rows, part.train).any() for part in parts)  # as stored folds may have

@@ -15,9 +15,8 @@ import numpy as np
 from data_tools.parallel import cores
 from data_tools.pixels.preprocessing import to_unit
 from detect.inference.graphs.runtime import Parts, compiled, has_bf16
-from detect.inference.scoring import Outputs
 from detect.models.logistic import logistic
-from detect.models.outputs import Classification, Detections
+from detect.models.outputs import Classification, Detections, Outputs
 from detect.models.specification import ROLES
 from detect.run import Description, Run
 

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from detect.models.backbone import Backbone
 from detect.models.faster_rcnn.boxes import clip
+from detect.models.faster_rcnn.losses import projection_loss
 from detect.models.faster_rcnn.roi_head import DELTAS, BoxHead, jittered
 from detect.models.faster_rcnn.rpn import ProposalNetwork
 from detect.models.faster_rcnn.selection import candidates, select
@@ -19,6 +20,8 @@ from detect.models.scores import sigmoid
 from detect.models.specification import DETECTOR, Blueprint, Specification
 
 IMAGE_LOSS_WEIGHT = 0.5  # it helps the backbone, and must not outweigh the boxes
+PROJECTION_LOSS_WEIGHT = 0.5
+_INITIAL_MAP_LOGIT = -4.0  # one cell in fifty starts as a finding
 _PROPOSALS_PER_JITTERED = 4
 _FEWEST_JITTERED = 4
 
@@ -42,6 +45,12 @@ class Neck(nn.Module):
         return self.smooth(merged if merged.shape[2:] == shape else functional.interpolate(merged, shape))
 
 
+def _map_head(width: int) -> nn.Module:
+    head = nn.Conv2d(width, 1, 1)
+    nn.init.constant_(head.get_parameter("bias"), _INITIAL_MAP_LOGIT)
+    return head
+
+
 class FasterRCNN(Network):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
@@ -52,14 +61,13 @@ class FasterRCNN(Network):
         rpn = ProposalNetwork(blueprint.width, blueprint.anchors, blueprint.stride, blueprint.proposals)
         head = BoxHead(blueprint.width, len(blueprint.task.findings), blueprint.stride)
         self.normalize = Normalize.of(blueprint)
-        self.backbone = Backbone(
-            blueprint.backbone, blueprint.channels, blueprint.weights, blueprint.stride, blueprint.size
-        )
+        self.backbone = Backbone.of(blueprint, finest_stride=blueprint.stride)
         self.rpn = rpn
         self.head = head
         self.neck = Neck(self.backbone.channels, blueprint.width)
-        # Only a training signal: the boxes alone classify.
+        # Only training signals: the boxes alone classify.
         self.image_head = nn.Conv2d(blueprint.width, len(blueprint.task.targets), 1)
+        self.map_head = _map_head(blueprint.width) if blueprint.segments else None
 
     def features(self, images: Tensor) -> Tensor:
         rows, columns = (math.ceil(side / self.rpn.stride) for side in images.shape[2:])
@@ -83,11 +91,12 @@ class FasterRCNN(Network):
         with full_precision(images), torch.no_grad():
             count = max(_FEWEST_JITTERED, self.rpn.proposals // _PROPOSALS_PER_JITTERED)
             regions = torch.cat([self.rpn.propose(anchors).boxes, jittered(targets, count)], 1)
-        return {
-            **self.rpn.losses(anchors, targets),
-            **self.head.losses(features, regions, targets),
-            "image": IMAGE_LOSS_WEIGHT * image_loss(pool(self.image_head(features).float()), targets.truth),
-        }
+        losses = self.head.losses(features, regions, targets)
+        losses["image"] = IMAGE_LOSS_WEIGHT * image_loss(pool(self.image_head(features).float()), targets.truth)
+        if self.map_head:
+            logits = self.map_head(features)[:, 0].float()
+            losses["projection"] = PROJECTION_LOSS_WEIGHT * projection_loss(logits, targets, anchors.grid)
+        return self.rpn.losses(anchors, targets) | losses
 
     def class_rows(self) -> ClassRows:
         return rows_of("head.output", [*[None] * DELTAS, *self.task.findings]) | rows_of(

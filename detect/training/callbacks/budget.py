@@ -15,10 +15,10 @@ from pytorch_lightning import Callback, Trainer
 from detect.training.job import Job
 from detect.training.progress import Progress
 
-_MOST_CHECKS = 15  # in a budget of minutes
+_MOST_CHECKS = 10  # in a budget of minutes
 _FEWEST_CHECKS = 4
-_CHECK_COST = 0.08  # the share of such a budget that checks may take
-_ONE_CHECK = 0.05  # and the most for one; a larger validation split is sampled
+_CHECK_COST = 0.04  # the share of such a budget that checks may take
+_ONE_CHECK = 0.02  # and the most for one; a larger validation split is sampled
 _LAST_CHECK_SOON = 0.97  # from this share on, a check would all but repeat the last one
 _LONGEST_UNSAVED = 600  # seconds
 _SCORING_SPEED = 3  # times that of training

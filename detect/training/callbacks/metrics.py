@@ -8,6 +8,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, distributed
 
 from data_tools.errors import UserError
+from data_tools.status import has_finding
 from detect.models.network import Network
 from detect.training.callbacks.budget import Budget
 from detect.training.job import Job
@@ -85,6 +86,15 @@ class Validation(Callback):
         accuracy = float(np.mean([self.metrics[name] for name in self.job.kind.role.monitored]))
         by_loss = self.job.config.monitor == "loss" or np.isnan(accuracy)
         return -self.metrics["val_loss"] if by_loss else accuracy
+
+    def chance(self, score: float) -> float:
+        """By how much a check may fall short of this score by luck: half its standard error over the ill patients."""
+        if score <= 0:  # a loss
+            return 0
+        dataset = self.job.source.dataset
+        ill = dataset.patients["group"][has_finding(dataset.patients["status"])]
+        count = ill.isin(dataset.images["group"].iloc[self.job.part.checked]).sum()
+        return float(np.sqrt(score * max(0, 1 - score) / max(1, count)) / 2)
 
     def on_validation_epoch_end(self, _: Trainer, module: LightningModule) -> None:
         if self.job.cluster.size > 1:  # batch norm statistics are each rank's own

@@ -26,16 +26,20 @@ class EarlyStopping(Callback):
         self.progress = progress
         self.patience = patience
         self.best: checkpoint.Weights = {}
+        self.keeps_latest = False
 
     def on_validation_end(self, trainer: Trainer, *_: object) -> None:
         progress = self.progress
         score = self.validation.score
-        if progress.best_score is None or score >= progress.best_score:  # of equals, the longer trained
-            self.best = checkpoint.snapshot(self.network)
+        if progress.best_score is None or score >= progress.best_score:
             progress.best_score = score
             progress.stale_checks = 0
         else:
             progress.stale_checks += 1
+        # Of weights that validation cannot tell apart, the longer trained are the safer.
+        self.keeps_latest = score >= progress.best_score - self.validation.chance(progress.best_score)
+        if self.keeps_latest:
+            self.best = checkpoint.snapshot(self.network)
         if progress.stale_checks >= self.patience and not (self.guessing and self.guessing.pending):
             trainer.should_stop = True
 
@@ -71,7 +75,7 @@ class Checkpoints(Checkpoint):
                 **self.losses.of_stretch,
                 **self.stopping.validation.metrics,
                 **(self.stopping.guessing.in_use() if self.stopping.guessing else {}),
-                "best": int(progress.stale_checks == 0),
+                "best": int(self.stopping.keeps_latest),
             }
         )
         self.job.cluster.first(partial(self._save, trainer))
@@ -90,5 +94,5 @@ class Checkpoints(Checkpoint):
 
         row = self.progress.history[-1]
         figures = "  ".join(f"{name} {row[name]:.3f}" for name in ["train_loss", *self.stopping.validation.metrics])
-        note = "  (best)" if row["best"] else ""
+        note = "  (kept)" if row["best"] else ""
         say(f"{member}  epoch {row['epoch']}  {row['seconds']:.0f} s  {figures}{note}")
