@@ -55,6 +55,7 @@ class Config(DataSettings, PixelSettings):
     whole_batch_size: int | None = Field(None, ge=2, le=65536)
     learning_rate: float | None = Field(None, gt=0)
     weight_decay: float = Field(0.05, ge=0)
+    freeze_depthwise: bool | None = None
     hard_negatives: bool | None = None
     guess_labels: bool | None = None
     most_images: int | None = Field(None, ge=1)
@@ -112,6 +113,7 @@ class Plan(Settings):
     # These defaults are what runs of earlier formats did.
     exclusive_boxes: bool = False
     last_stride: int = 32
+    freeze_depthwise: bool = False
     segments: bool = False
     rescore: bool = False
     quarter_turns: bool = False

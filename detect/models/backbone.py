@@ -93,6 +93,13 @@ class Backbone(nn.Module):
         return joined
 
 
+def freeze_depthwise(network: nn.Module) -> None:
+    """Their pretrained filters are generic, and torch's CPU kernels for their gradients are very slow."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d) and 1 < layer.groups == layer.in_channels:
+            layer.requires_grad_(False)
+
+
 def _load(name: str, channels: int, weights: str, last_stride: int | None) -> tuple[nn.Module, tuple[int, int] | None]:
     """The network, and its one input size if it takes no other."""
     if ":" in name or not timm.is_model(name):

@@ -60,7 +60,9 @@ class Augmentation:
             return turns + _moves(config, gentle)
 
         def following(least_visible: float) -> Any:
-            rules = albumentations.BboxParams("pascal_voc", min_visibility=least_visible, clip=True)
+            rules = albumentations.BboxParams(
+                "pascal_voc", min_visibility=least_visible, clip=True, check_each_transform=False
+            )
             return albumentations.Compose(moves() + _shades(config), rules)
 
         self._moves_boxes = bool(moves())

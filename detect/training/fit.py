@@ -24,6 +24,7 @@ from torch.utils.data import DataLoader
 from data_tools.console import progress_bar
 from data_tools.errors import UserError
 from data_tools.parallel import START_METHOD
+from detect.models.backbone import freeze_depthwise
 from detect.models.factory import build
 from detect.models.network import Network
 from detect.models.specification import DETECTOR
@@ -98,6 +99,8 @@ def fit(job: Job, start: Start, observers: Observers) -> None:
     seed_torch(job.config.seed, job.machine.device)
     description = job.run.description
     network = build(job.model, description) if progress.step else start.network(job.model, description)
+    if job.plan.freeze_depthwise:
+        freeze_depthwise(network)
     network.to(memory_format=torch.channels_last).train()
     budget = Budget(job, progress)
     module = Training(network, job, budget, graphed=_may_be_graphed(job) and not observers.look_inside_steps)

@@ -149,6 +149,10 @@ class _Planner:
             self.choose("last_stride", 16, "findings are local, and need none of the last stage")
         else:
             self.choose("last_stride", 32, "the whole backbone")
+        if backbone == _CPU_BACKBONE and not self.gpu and self.config.weights != "none":
+            self.choose("freeze_depthwise", True, "on a CPU, their gradients would take a third of each step")
+        else:
+            self.choose("freeze_depthwise", False, "every layer learns")
         return backbone
 
     def choose_heads(self) -> None:
