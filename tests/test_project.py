@@ -157,7 +157,11 @@ def test_every_setting_is_in_the_manual():
     assert [name for name in Config.model_fields if f"`{name}`" not in manual] == []
 
 
-def test_notebooks_are_committed_without_outputs():
-    notebooks = [json.loads(path.read_text()) for path in (ROOT / "notebooks").glob("*.ipynb")]
-    assert len(notebooks) == 3
-    assert not any(cell.get("outputs") for notebook in notebooks for cell in notebook["cells"])
+def test_notebooks_are_committed_with_small_outputs_and_no_error():
+    paths = list((ROOT / "notebooks").glob("*.ipynb"))
+    assert len(paths) == 3
+    for path in paths:
+        outputs = [output for cell in json.loads(path.read_text())["cells"] for output in cell.get("outputs", [])]
+        assert outputs
+        assert "error" not in [output["output_type"] for output in outputs]
+        assert path.stat().st_size < 300_000

@@ -35,6 +35,8 @@ _THIN_SLICES = 2.5  # mm. Further apart, neighbouring slices show other things, 
 _GOING_ON = 0.5  # the share of positive slices whose finding must be on a neighbour too, for rescoring to help
 _CPU_BACKBONE = "convnext_atto.d2_in1k"
 _SMALLEST_ANCHOR = 4  # pixels
+_ANCHOR_SPAN = 8  # one anchor learns boxes of any shape, the largest this many times the side of the smallest
+_LOCAL_BELOW = 128  # pixels: larger findings need the backbone's last stage
 _FINE_STRIDE_BELOW = 10  # pixels: such a box would have little more than one cell of stride 8
 _CROWDED = 0.99  # the quantile of boxes an image that proposals allow for
 _PROPOSALS_A_BOX = 3
@@ -92,8 +94,8 @@ class _Planner:
         self.size = self.choose("size", *choose_size(dataset, self.gpu))
         self.pixels = math.prod(self.size) / USUAL_SIDE**2
         sides = box_sides(dataset, self.size, config.resize == "stretch", self.rows)
-        self.small_box, self.usual_box, self.large_box = np.quantile(
-            sides if len(sides) else self.size, [0.25, 0.5, 0.95]
+        self.tiny_box, self.small_box, self.usual_box, self.large_box = np.quantile(
+            sides if len(sides) else self.size, [0.05, 0.25, 0.5, 0.95]
         )
 
     def choose(self, name: str, value: Any, reason: str) -> Any:
@@ -145,7 +147,12 @@ class _Planner:
             backbone = self.choose("backbone", _CPU_BACKBONE, "small, and quick on a CPU")
         if self.config.last_stride == 16 and not detector.light:
             raise UserError(f"architecture={detector.name} needs the whole backbone. Leave out last_stride.")
-        if backbone == _CPU_BACKBONE and detector.light and self.dataset.task.has_boxes:
+        if (
+            backbone == _CPU_BACKBONE
+            and detector.light
+            and self.dataset.task.has_boxes
+            and self.large_box < _LOCAL_BELOW
+        ):
             self.choose("last_stride", 16, "findings are local, and need none of the last stage")
         else:
             self.choose("last_stride", 32, "the whole backbone")
@@ -156,8 +163,11 @@ class _Planner:
         return backbone
 
     def choose_heads(self) -> None:
-        anchor = max(_SMALLEST_ANCHOR, round(self.usual_box))
-        self.choose("anchors", [anchor], "the usual box, from which each cell learns any size and shape")
+        count = math.ceil(math.log(self.large_box / self.tiny_box, _ANCHOR_SPAN))
+        sides = np.geomspace(self.tiny_box, self.large_box, 2 * count + 1)[1::2] if count > 1 else [self.usual_box]
+        anchors = [max(_SMALLEST_ANCHOR, round(side)) for side in sides]
+        reason = f"nine boxes in ten are between {self.tiny_box:.0f} and {self.large_box:.0f} px"
+        self.choose("anchors", anchors, reason)
         self.values["segments"] = True
         stride = 4 if self.small_box < _FINE_STRIDE_BELOW else 8
         self.choose("stride", stride, f"a quarter of the boxes are under {self.small_box:.0f} px")

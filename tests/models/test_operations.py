@@ -3,10 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision import ops
 
-from detect.models.faster_rcnn.anchors import anchors_at, anchors_on, match
-from detect.models.faster_rcnn.boxes import giou, iou_matrix, nms
+from detect.models.faster_rcnn.anchors import Grid, anchors_at, anchors_within, claim
+from detect.models.faster_rcnn.boxes import centres, giou, iou_matrix, nms
+from detect.models.faster_rcnn.losses import projection_loss
 from detect.models.faster_rcnn.roi_head import roi_align
 from detect.models.faster_rcnn.selection import NMS_IOU, candidates, fuse, select
+from detect.models.network import Targets
 from detect.models.outputs import Detections
 
 SEEDS = st.integers(0, 9999)
@@ -47,13 +49,43 @@ def test_suppression_equals_torchvisions(seed):
 
 
 @given(SEEDS)
-def test_a_box_claims_its_best_anchor_and_padding_claims_none(seed):
-    boxes, sizes = random_boxes(seed, 2), torch.tensor([8.0, 20, 50])
-    index, claimed = match(boxes, torch.tensor([[True, False]] * 2), sizes, 8, 12, 8)
-    overlap = iou_matrix(boxes[:, :1], anchors_at(torch.arange(8 * 12 * 3), sizes, 12, 8).expand(2, -1, -1))[:, 0]
-    assert claimed[:, 0].all()
-    assert not claimed[:, 1].any()
-    assert (overlap.gather(1, index[:, 0]).amax(1) >= overlap.amax(1) - 0.05).all()
+def test_a_boxs_candidates_are_distinct_lie_on_it_and_span_it(seed):
+    boxes, sizes = random_boxes(seed, 1), torch.tensor([8.0, 20])
+    index, on_box = anchors_within(boxes, sizes, Grid(8, 12, 8))
+    for box, numbers, kept in zip(boxes[:, 0], index[:, 0], on_box[:, 0], strict=True):
+        assert len(numbers[kept].unique()) == kept.sum() > 0
+        middles = centres(anchors_at(numbers[kept], sizes, 12, 8))
+        assert ((middles >= box[:2] - 8) & (middles <= box[2:] + 8)).all()
+        assert (torch.cat([middles.amin(0), middles.amax(0)]) - box).abs().max() <= 16
+
+
+def test_a_box_claims_the_anchors_that_predict_it_and_a_contested_one_goes_to_the_better_fit():
+    index = torch.arange(20).expand(1, 3, 20)
+    ious = torch.full((1, 3, 20), 0.1)
+    ious[0, 0, :3] = torch.tensor([0.8, 0.4, 0.6])
+    ious[0, 1, 2] = 0.7
+    usable = (index < 3) & torch.tensor([True, True, False])[:, None]  # the third box is padding
+    places, quality = claim(index, usable, scores=torch.full((1, 3, 20), 0.5), ious=ious, anchors=20)
+    learnt = torch.zeros(1, 3, 20).scatter(2, places, quality)[0]
+    torch.testing.assert_close(learnt[:, :3], torch.tensor([[0.8, 0.8 / 2**6, 0], [0, 0, 0.7], [0, 0, 0]]))
+    assert not learnt[:, 3:].any()
+
+
+def test_a_map_need_only_touch_every_row_and_column_of_a_box():
+    def loss(cells, complete=True):
+        logits = torch.full((1, 6, 6), -20.0)
+        for row, column in cells:
+            logits[0, row, column] = 20
+        yes = torch.tensor([[True]])
+        box = torch.tensor([[[8.0, 8, 32, 32]]])
+        targets = Targets(box, yes.long(), yes, torch.tensor([complete]), yes.float(), torch.zeros(1, 0, 4))
+        return round(float(projection_loss(logits, targets, Grid(6, 6, 8))), 3)
+
+    diagonal = [(1, 1), (2, 2), (3, 3)]
+    assert loss(diagonal) == 0
+    assert loss(diagonal[:2]) == 2 * 20 / 8  # a row and a column are missed
+    assert loss([*diagonal, (5, 5)]) == 20 / 8
+    assert loss([*diagonal, (5, 5)], complete=False) == 0
 
 
 def view(boxes, scores, classes=(0, 0)):
@@ -83,7 +115,7 @@ def test_one_lesion_gets_one_box_unless_classes_share_places():
         assert found.classes[found.scores > 0].tolist() == expected
 
 
-def test_anchors_within_a_cell_of_a_region_are_on_it_and_none_is_on_padding():
+def test_cells_within_one_of_a_region_are_on_it_and_none_is_on_padding():
     regions = torch.tensor([[[17.0, 1, 19, 3], [0, 0, 0, 0]]])
-    on = anchors_on(regions, torch.tensor([8.0, 20]), 3, 5, 8).view(3, 5, 2)
-    assert on.all(2).nonzero().tolist() == on.any(2).nonzero().tolist() == [[0, 1], [0, 2]]
+    on = Grid(3, 5, 8).cells_on(regions, margin=1)[0]
+    assert on.nonzero().tolist() == [[0, 1], [0, 2]]

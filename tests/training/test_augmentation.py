@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from data_tools.pixels.geometry import Placement, areas
 from detect.config import Config
-from detect.training.augmentation import Augmentation, Boxes, View, window
+from detect.training.augmentation import Augmentation, Boxes, View, trim, window
 
 SIDES = st.integers(100, 400)
 
@@ -51,10 +51,29 @@ def test_a_box_stays_on_its_pixels_through_resizing_and_augmentation_and_maps_ba
 def test_a_window_holds_its_finding(seed):
     pixels, box = drawn(np.array([200, 160]), seed)
     view = View(pixels, of_class(box), ignored=of_class([[-900, 0, 200, 160]]))
-    cut = window(view, (slice(0, 160), slice(0, 200)), 128, np.random.default_rng(seed))
+    cut = window(view, 128, np.random.default_rng(seed))
     assert cut.pixels.shape == (128, 128, 1)
     np.testing.assert_allclose(extent(cut.pixels), cut.boxes.corners[0], atol=2)
     assert cut.ignored.corners.tolist() == [[0, 0, 128, 128]]
+
+
+@given(st.integers(0, 999))
+def test_a_box_stays_on_its_pixels_in_a_turned_window_whose_margin_leaves_no_black_corner(seed):
+    pixels, box = drawn(np.array([60, 50]), seed)
+    pixels = np.pad(pixels, [(150, 150), (150, 150), (0, 0)]).clip(100)
+    view = window(View(pixels, of_class(box + 150)), 128, np.random.default_rng(seed), margin=32)
+    view = trim(Augmentation(Config(zoom=0.1, shift=0), quarter_turns=True)(view, seed), 32)
+    assert view.pixels.shape == (128, 128, 1)
+    assert view.pixels.min() > 40
+    np.testing.assert_allclose(extent(view.pixels), view.boxes.corners[0], atol=2)
+
+
+@given(st.integers(0, 999))
+def test_a_negative_window_is_not_spent_on_air(seed):
+    pixels = np.zeros((512, 512, 1), np.uint8)
+    pixels[400:460, 30:90] = np.random.default_rng(0).integers(1, 255, (60, 60, 1))
+    assert window(View(pixels, Boxes.none()), 128, np.random.default_rng(seed)).pixels.any()
+    assert window(View(pixels * 0, Boxes.none()), 128, np.random.default_rng(seed)).pixels.shape == (128, 128, 1)
 
 
 def test_rotation_does_not_grow_a_box():
