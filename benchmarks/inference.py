@@ -30,7 +30,7 @@ from data_tools.console import console
 from data_tools.phantom import draw_phantom
 from data_tools.pixels.preprocessing import DEFAULT_WINDOWS
 from detect.inference.engines import load_engine
-from detect.inference.scoring import CachedImages, score_rows
+from detect.inference.scoring import predict_rows
 from detect.training.validation import accuracy
 
 FEW = 600  # images, for the slower rows
@@ -90,10 +90,8 @@ def validation(run):
     dataset = run.dataset()
     description = run.description
     rows = dataset.rows("val")
-    source = CachedImages(dataset, description.preprocessing, description.plan.slices, rows)
     default, exact = (
-        score_rows(load_engine(run, precision=precision), source, rows, description.task)
-        for precision in (None, "fp32")
+        predict_rows(load_engine(run, precision=precision), dataset, description, rows) for precision in (None, "fp32")
     )
     table = {}
     for model, metric in (("detector", "val_ap50"), ("classifier", "val_auroc")):

@@ -13,7 +13,9 @@ from common import show_rates, torchvision_detector
 
 import detect
 from detect.inference.scoring import CachedImages
-from detect.models.devices import autocast, probe
+from detect.models.backbone import freeze_depthwise
+from detect.models.devices import autocast, probe, reserve_heap
+from detect.models.factory import build
 from detect.models.layers import to_input
 from detect.training.loading import Samples, collate
 from detect.training.sampling import Batches, make_pools
@@ -61,18 +63,24 @@ def torchvision_rate(run, device, seconds):
     return rate(step, batch, seconds)
 
 
-def backbone_rate(run, device, seconds):
-    """Forward and backward through every layer, on one batch held in memory."""
+def backbone_rate(run, device, seconds, as_trained):
+    """Forward and backward on one batch held in memory: through timm's whole network, or what the detector trains."""
     plan = run.description.plan
     channels = run.description.channels
-    model = timm.create_model(plan.backbone, in_chans=channels, num_classes=1)
+    if as_trained:
+        model = build("detector", run.description).backbone
+    else:
+        model = timm.create_model(plan.backbone, in_chans=channels, features_only=True)
+    if as_trained and plan.freeze_depthwise:
+        freeze_depthwise(model)
     model.to(device, memory_format=torch.channels_last)
     images = to_input(torch.rand(plan.batch_size, *plan.size, channels, device=device))
+    _heap = reserve_heap()  # as training has
 
     def step():
         model.zero_grad()
         with autocast(device, plan.precision):
-            loss = model(images).float().mean()
+            loss = model(images)[-1].float().mean()
         loss.backward()
         return loss.detach()
 
@@ -88,7 +96,7 @@ def main():
     parser.add_argument("--set", action="append", default=[])
     options = parser.parse_args()
     device = probe().device
-    settings = ["crop=0", "slices=1", *options.set]
+    settings = ["crop=0", "slices=1", "cpu_graph=none", *options.set]
     if options.batch:
         settings.append(f"batch_size={options.batch}")
     with tempfile.TemporaryDirectory() as folder:
@@ -96,7 +104,6 @@ def main():
             options.dataset,
             folder,
             only="detector",
-            backbone="resnet18",
             size=options.size,
             minutes=options.seconds / 60,
             set=settings,
@@ -106,7 +113,10 @@ def main():
         show_rates(
             {
                 "detect": steady["images_seen"] / steady["step_seconds"],
-                "bare backbone": backbone_rate(run, device, options.seconds / 4),
+                "bare backbone": backbone_rate(run, device, options.seconds / 4, as_trained=False),
+                "the same, cut and frozen as in detect": backbone_rate(
+                    run, device, options.seconds / 4, as_trained=True
+                ),
                 "torchvision Faster R-CNN": torchvision_rate(run, device, options.seconds / 2),
             }
         )

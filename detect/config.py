@@ -21,6 +21,7 @@ Side = Annotated[int, Field(ge=32, le=4096)]
 Canvas = Annotated[tuple[Side, Side], BeforeValidator(lambda v: (v, v) if isinstance(v, int | str) else v)]
 Overrides = Mapping[str, Any] | Sequence[str]  # values, or KEY=VALUE as on the command line
 LoggerName = Literal["none", "tensorboard", "mlflow"]
+WHOLE_BACKBONE = 32  # as `last_stride`
 _WHOLE_NUMBER = BeforeValidator(lambda value: int(value) if isinstance(value, str) else value)
 _LEFT_OPEN = (None, "", "null", "~", "auto")  # ways to ask for the default, whatever an earlier layer said
 _BUDGETS = ("minutes", "epochs")
@@ -112,7 +113,7 @@ class Plan(Settings):
     flip_average: bool
     # These defaults are what runs of earlier formats did.
     exclusive_boxes: bool = False
-    last_stride: int = 32
+    last_stride: int = WHOLE_BACKBONE
     freeze_depthwise: bool = False
     segments: bool = False
     rescore: bool = False

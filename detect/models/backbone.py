@@ -12,9 +12,7 @@ from torch.nn import functional
 from data_tools.errors import UserError
 from data_tools.pixels.geometry import Size
 from detect.models.pretrained import NO_WEIGHTS_ADVICE, marked_source, refuse_unfilled, source_of
-from detect.models.specification import Blueprint
 
-COARSEST_STRIDE = 32
 # How timm frees its ViTs, and its Swins, from the size that they were trained at.
 _FREEING_OPTIONS = ("dynamic_img_size", True), ("strict_img_size", False)
 
@@ -42,17 +40,6 @@ class Backbone(nn.Module):
         width, height = size
         # Some networks that timm binds to one size take a few others, and need no tiles for those.
         self.untiled_shape = (height, width) if self.tile and self._takes(channels, height, width) else None
-
-    @classmethod
-    def of(cls, blueprint: Blueprint, finest_stride: int) -> "Backbone":
-        return cls(
-            blueprint.backbone,
-            blueprint.channels,
-            blueprint.weights,
-            stride=finest_stride,
-            size=blueprint.size,
-            last_stride=blueprint.last_stride,
-        )
 
     def _takes(self, channels: int, height: int, width: int) -> bool:
         try:
@@ -124,7 +111,7 @@ def _load(name: str, channels: int, weights: str, last_stride: int | None) -> tu
 
 def _stages(name: str, last_stride: int | None) -> dict[str, list[int]]:
     """timm's option for the stages up to a stride. It builds none after the last."""
-    if not last_stride or last_stride >= COARSEST_STRIDE:
+    if last_stride is None:
         return {}
     with torch.random.fork_rng(devices=[]):
         info: Any = _create(name, 3, None, {})[0].feature_info

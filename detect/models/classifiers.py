@@ -8,12 +8,13 @@ from torch.nn import functional
 
 from data_tools.task import Task
 from detect.models import scores
-from detect.models.backbone import COARSEST_STRIDE, Backbone
+from detect.models.backbone import Backbone
 from detect.models.layers import Normalize, full_precision, image_loss, pool
 from detect.models.network import ClassRows, Network, Targets, rows_of
 from detect.models.outputs import Classification
 from detect.models.specification import CLASSIFIER, Blueprint, Specification
 
+_COARSEST_STRIDE = 32
 _INITIAL_SPREAD = 0.01  # of the last layer's weights, so that every class starts about as likely
 _RULED_OUT = -1e4  # a log-probability
 
@@ -101,7 +102,7 @@ class Classifier(Network):
 
 
 def _build(blueprint: Blueprint) -> Classifier:
-    backbone = Backbone.of(blueprint, finest_stride=COARSEST_STRIDE)
+    backbone = Backbone(blueprint.backbone, blueprint.channels, blueprint.weights, _COARSEST_STRIDE, blueprint.size)
     head = MapHead(backbone.channels[-1], len(output_names(blueprint.task)), blueprint.dropout)
     return Classifier(Normalize.of(blueprint), backbone, head, blueprint.task, blueprint.soften_logits)
 

@@ -26,7 +26,7 @@ def probe(device: str | None = None) -> Machine:
         return Machine(device="cuda", name=card.name, cores=cores(), bf16=bf16, gpu_memory=card.total_memory / 2**30)
     # Without these instructions bf16 is emulated, and slower than fp32.
     bf16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    name = f"{cores()} CPU cores ({platform.machine()})"
+    name = f"{cores()} CPU core{'s' if cores() > 1 else ''} ({platform.machine()})"
     return Machine(device="cpu", name=name, cores=cores(), bf16=bf16, gpu_memory=0)
 
 

@@ -6,6 +6,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from data_tools.errors import UserError
+from detect.config import WHOLE_BACKBONE
 from detect.models.ensembles import Ensemble
 from detect.models.network import Network
 from detect.models.registry import detector_named, specification
@@ -37,7 +38,7 @@ def build(model: str, description: Description, weights: str = "none", exclusive
         weights=weights,
         dropout=description.config.dropout,
         stride=plan.stride,
-        last_stride=plan.last_stride,
+        last_stride=plan.last_stride if plan.last_stride < WHOLE_BACKBONE else None,
         segments=plan.segments,
         anchors=plan.anchors,
         proposals=plan.proposals,

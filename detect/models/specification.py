@@ -25,7 +25,7 @@ class Blueprint:
     weights: str  # "pretrained", "none" or a file
     dropout: float
     stride: int
-    last_stride: int
+    last_stride: int | None  # of the detector's backbone; None for all of it
     segments: bool  # whether the detector has the head that learns a map of findings
     anchors: Sequence[float]
     proposals: int

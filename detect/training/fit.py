@@ -24,6 +24,7 @@ from torch.utils.data import DataLoader
 from data_tools.console import progress_bar
 from data_tools.errors import UserError
 from data_tools.parallel import START_METHOD
+from detect.config import WHOLE_BACKBONE
 from detect.models.backbone import freeze_depthwise
 from detect.models.factory import build
 from detect.models.network import Network
@@ -87,7 +88,10 @@ class Start:
     def network(self, model: str, description: Description) -> Network:
         if self.parent is None:
             return build(model, description, located_weights(self.weights))
-        network = build(model, description)
+        # A detector's backbone may lack the last stage, which a new classifier needs.
+        is_new = model not in self.parent.run.description.models
+        lacks_a_stage = is_new and description.pretrained and description.plan.last_stride < WHOLE_BACKBONE
+        network = build(model, description, "pretrained" if lacks_a_stage else "none")
         self.parent.hand_down(model, network)
         return network
 

@@ -11,7 +11,7 @@ from data_tools.errors import UserError
 from data_tools.pixels.geometry import overlaps
 from data_tools.status import is_boxed, is_negative, is_unboxed
 from data_tools.tables import CORNERS
-from detect.config import Config, Plan, window_share
+from detect.config import WHOLE_BACKBONE, Config, Plan, window_share
 from detect.machine import Machine
 from detect.models.specification import Specification
 from detect.training.bags import unlocated
@@ -24,6 +24,7 @@ DETECTOR_SETTINGS = (
     "quarter_turns",
     "hard_negatives",
     "stride",
+    "last_stride",
     "anchors",
     "proposals",
     "width",
@@ -36,6 +37,7 @@ _GOING_ON = 0.5  # the share of positive slices whose finding must be on a neigh
 _CPU_BACKBONE = "convnext_atto.d2_in1k"
 _SMALLEST_ANCHOR = 4  # pixels
 _ANCHOR_SPAN = 8  # one anchor learns boxes of any shape, the largest this many times the side of the smallest
+_SMALL_BELOW = 32  # pixels, as in COCO. Such findings take long to learn
 _LOCAL_BELOW = 128  # pixels: larger findings need the backbone's last stage
 _FINE_STRIDE_BELOW = 10  # pixels: such a box would have little more than one cell of stride 8
 _CROWDED = 0.99  # the quantile of boxes an image that proposals allow for
@@ -52,7 +54,7 @@ FEWEST_MINED = 200  # negatives; with fewer, the hardest would be a handful of i
 _SCORED_FOR_EACH_SEEN = 0.7  # looking costs a third of what training does, so about a twentieth of the budget
 
 # Generous rates of training, in samples of the usual size a second.
-_CORE_RATE = 40
+_CORE_RATE = 60
 _GPU_RATE = 5000
 _LEAST_PIXELS = 0.25  # times the usual: a smaller sample is no quicker
 _ALWAYS_CACHED = 5000  # images
@@ -70,6 +72,7 @@ def make_plan(
     planner.choose_slices()
     backbone = planner.choose_backbone(detector, classifier)
     planner.choose("learning_rate", _learning_rate(backbone, config, detector, classifier), "suits this backbone")
+    planner.choose_stages(detector, backbone)
     planner.choose_heads()
     crop = planner.choose_windows(detector)
     batch_size = planner.choose_batches(crop)
@@ -145,29 +148,30 @@ class _Planner:
             backbone = self.choose("backbone", "convnext_tiny.fb_in22k_ft_in1k", "a GPU affords a stronger backbone")
         else:
             backbone = self.choose("backbone", _CPU_BACKBONE, "small, and quick on a CPU")
-        if self.config.last_stride == 16 and not detector.light:
-            raise UserError(f"architecture={detector.name} needs the whole backbone. Leave out last_stride.")
-        if (
-            backbone == _CPU_BACKBONE
-            and detector.light
-            and self.dataset.task.has_boxes
-            and self.large_box < _LOCAL_BELOW
-        ):
-            self.choose("last_stride", 16, "findings are local, and need none of the last stage")
-        else:
-            self.choose("last_stride", 32, "the whole backbone")
         if backbone == _CPU_BACKBONE and not self.gpu and self.config.weights != "none":
             self.choose("freeze_depthwise", True, "on a CPU, their gradients would take a third of each step")
         else:
             self.choose("freeze_depthwise", False, "every layer learns")
         return backbone
 
+    def choose_stages(self, detector: Specification, backbone: str) -> None:
+        if self.config.last_stride == 16 and not detector.light:
+            raise UserError(f"architecture={detector.name} needs the whole backbone. Leave out last_stride.")
+        is_local = self.dataset.task.has_boxes and self.large_box < _LOCAL_BELOW
+        if is_local and backbone == _CPU_BACKBONE and detector.light:
+            self.choose("last_stride", 16, "findings are local, so the detector does without the last stage")
+        else:
+            self.choose("last_stride", WHOLE_BACKBONE, "the whole backbone")
+
     def choose_heads(self) -> None:
         count = math.ceil(math.log(self.large_box / self.tiny_box, _ANCHOR_SPAN))
         sides = np.geomspace(self.tiny_box, self.large_box, 2 * count + 1)[1::2] if count > 1 else [self.usual_box]
         anchors = [max(_SMALLEST_ANCHOR, round(side)) for side in sides]
-        reason = f"nine boxes in ten are between {self.tiny_box:.0f} and {self.large_box:.0f} px"
-        self.choose("anchors", anchors, reason)
+        self.choose(
+            "anchors",
+            anchors,
+            f"the median box is {self.usual_box:.0f} px, and one in twenty is over {self.large_box:.0f}",
+        )
         self.values["segments"] = True
         stride = 4 if self.small_box < _FINE_STRIDE_BELOW else 8
         self.choose("stride", stride, f"a quarter of the boxes are under {self.small_box:.0f} px")
@@ -195,13 +199,18 @@ class _Planner:
         elif is_unboxed(self.status).sum() > _MANY_UNBOXED * is_boxed(self.status).sum():
             crop = self.choose("crop", 0, "many findings have no box, and could be cut off")
         else:
-            crop = self.choose("crop", window, "findings are small, so the detector trains on windows around them")
+            crop = self.choose(
+                "crop", window, "findings fill little of an image, so the detector trains on windows around them"
+            )
         if 0 < crop < _SMALLEST_WINDOW:
             raise UserError(f"crop={crop} is too small. Use {_SMALLEST_WINDOW} or more, or 0 for whole images.")
         self.choose("quarter_turns", self.config.flip and crop > 0, "what a window shows has no fixed way up")
-        mirror = self.config.flip and detector.light and (self.gpu or crop > 0)
+        mirror = self.config.flip and detector.light and (self.gpu or self._has_small_findings(crop))
         self.choose("flip_average", mirror, "it pays for small findings, and halves the speed of prediction")
         return crop
+
+    def _has_small_findings(self, crop: int) -> bool:
+        return crop > 0 and self.usual_box < _SMALL_BELOW
 
     def choose_batches(self, crop: int) -> int:
         pixels = min(self.pixels, (crop / USUAL_SIDE) ** 2) if crop else self.pixels
@@ -218,10 +227,12 @@ class _Planner:
         """The epochs, or None where the clock bounds training."""
         each = self.epoch_size
         epochs = None
-        slow = crop or self.pixels > _SLOW_PIXELS
+        slow = self._has_small_findings(crop) or (self.gpu and crop > 0) or self.pixels > _SLOW_PIXELS
         if self.config.minutes or (slow and self.config.epochs is None):
             minutes = round(float(np.clip(each / 200, 1, 5) if self.gpu else np.clip(each / 50, 2, 15)))
-            self.choose("minutes", minutes, "large images are slow, so the clock bounds it; --epochs repeats exactly")
+            self.choose(
+                "minutes", minutes, "small findings or large images are slow to learn; --epochs repeats exactly"
+            )
         else:
             images = 200_000 if self.gpu else max(8_000, 16_000 / self.pixels)  # a few minutes' worth
             most = np.clip(4_000 / each, 50, 150)  # a small set needs more passes to make enough updates

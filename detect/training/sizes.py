@@ -22,13 +22,13 @@ class _Means:
     """What a kind of machine affords."""
 
     usual_side: float
-    small_box: int  # the side wanted for small boxes
+    usual_box: int  # the side wanted for the median box, and half of it for small ones
     most_enlargement: float
     most_side: int
 
 
-_CPU = _Means(usual_side=USUAL_SIDE, small_box=20, most_enlargement=1, most_side=1024)
-_GPU = _Means(usual_side=1.5 * USUAL_SIDE, small_box=32, most_enlargement=1.5, most_side=1536)
+_CPU = _Means(usual_side=USUAL_SIDE, usual_box=24, most_enlargement=1, most_side=1024)
+_GPU = _Means(usual_side=1.5 * USUAL_SIDE, usual_box=42, most_enlargement=1.5, most_side=1536)
 
 
 def round_side(side: float) -> int:
@@ -70,10 +70,11 @@ def choose_size(dataset: Dataset, gpu: bool) -> tuple[Size, str]:
     reason = f"the images' longer side is about {native:.0f} px"
     sides = box_sides(dataset, (_ANY_SIDE, _ANY_SIDE), rows=rows)
     if len(sides):
-        small = np.quantile(sides, _SMALL) / _ANY_SIDE
+        small, usual = np.quantile(sides, [_SMALL, 0.5]) / _ANY_SIDE
+        wanted = means.usual_box / min(usual, 2 * small)
         affordable = min(native * means.most_enlargement, means.most_side)
         needed = min(_LOST_BELOW / small, native, _LARGEST_SIDE)
-        side = max(side, min(means.small_box / small, max(affordable, needed)))
+        side = max(side, min(wanted, max(affordable, needed)))
         reason += f"; at this size three boxes in four are over {small * round_side(side):.0f} px"
     shape = np.quantile(shapes / shapes.max(1, keepdims=True), _FITTING, axis=0)
     width, height = side * (shape / shape.max())

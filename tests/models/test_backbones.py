@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import save_file
 
 from data_tools.errors import UserError
-from detect.models.backbone import Backbone
+from detect.models.backbone import Backbone, freeze_depthwise
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
@@ -54,3 +54,11 @@ def test_a_backbone_of_one_size_sees_tiles_that_are_joined_in_place(monkeypatch)
     (tile,) = backbone(images[1:, :, :160, 160:])
     assert whole.shape[2:] == (11, 20)
     torch.testing.assert_close(whole[1:, :, :10, 10:], tile, atol=1e-4, rtol=0)
+
+
+def test_a_cut_backbone_has_no_later_stage_and_only_depthwise_filters_are_frozen():
+    whole, cut = (Backbone("convnext_atto", 1, "none", 8, (64, 64), last_stride) for last_stride in (None, 16))
+    assert [maps.shape[1:] for maps in cut(torch.zeros(1, 1, 64, 64))] == [(80, 8, 8), (160, 4, 4)]
+    assert {name.split(".")[1] for name in whole.state_dict().keys() - cut.state_dict().keys()} == {"stages_3"}
+    freeze_depthwise(cut)
+    assert all(value.requires_grad != ("conv_dw" in name) for name, value in cut.named_parameters())

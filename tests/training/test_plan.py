@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -18,7 +19,7 @@ CPU = Machine(device="cpu", name="cpu", cores=2, bf16=False, gpu_memory=0)
 GPU = Machine(device="cuda", name="gpu", cores=16, bf16=True, gpu_memory=80)
 
 
-def planned(shape, boxes, positives=100, negatives=400, machine=CPU, **settings):
+def planned(shape, boxes, positives=100, negatives=400, machine=CPU, columns=None, **settings):
     """For images of one size, of which each positive has the same `(class, x, y, side)` boxes."""
     ids = [str(number) for number in range(positives + negatives)]
     status = ["boxed"] * positives + ["negative"] * negatives
@@ -29,7 +30,7 @@ def planned(shape, boxes, positives=100, negatives=400, machine=CPU, **settings)
         roots=[],
         task=Task(findings=sorted({kind for kind, *_ in boxes}), has_any=True, has_boxes=True),
         settings={},
-        images=images.assign(width=shape[0], height=shape[1]),
+        images=images.assign(width=shape[0], height=shape[1], **(columns or {})),
         boxes=pd.DataFrame(rows, columns=["image_id", "class", "x1", "y1", "x2", "y2"]),
         patients=pd.DataFrame(),
         category_ids={},
@@ -41,22 +42,48 @@ def planned(shape, boxes, positives=100, negatives=400, machine=CPU, **settings)
 SPECK = [("a", 0, 0, 10)]
 
 
-def test_crowded_cells_get_whole_images_of_their_shape_and_more_proposals():
+def test_crowded_cells_get_a_canvas_of_their_shape_and_more_proposals():
     plan = planned((640, 480), [("a", 20 * number, 0, 100) for number in range(25)])
-    assert (plan.size, plan.crop, plan.stride, plan.proposals, plan.precision) == ((256, 192), 0, 8, 75, "fp32")
-    assert plan.anchors[0] <= 40 <= plan.anchors[-1]
+    assert (plan.size, plan.crop, plan.stride, plan.proposals, plan.precision) == ((256, 192), 128, 8, 75, "fp32")
+    assert (plan.anchors, plan.last_stride, plan.freeze_depthwise) == ([40], 16, True)
     assert (plan.minutes, plan.epochs) == (None, 50)
 
 
 def test_specks_on_large_images_get_windows_a_fine_stride_and_the_clock():
     plan = planned((3000, 3000), SPECK)
-    assert (plan.size, plan.stride, plan.crop, plan.batch_size, plan.whole_batch_size) == ((2048, 2048), 4, 192, 16, 2)
+    assert (plan.size, plan.stride, plan.crop, plan.batch_size, plan.whole_batch_size) == ((2048, 2048), 4, 128, 16, 2)
     assert (plan.minutes, plan.epochs, plan.hard_negatives, plan.flip_average) == (4, None, True, True)
+
+
+def test_findings_of_very_different_sizes_get_more_anchors_and_the_whole_backbone():
+    plan = planned((256, 256), [("a", 0, 0, 12), ("a", 20, 20, 192)], weights="none")
+    assert (plan.anchors, plan.last_stride, plan.crop, plan.freeze_depthwise) == ([24, 96], 32, 0, False)
+
+
+@pytest.mark.parametrize(
+    ("spacing", "frames", "lone", "expected"),
+    [
+        (1, False, False, (3, True)),
+        (5, False, False, (1, True)),
+        (1, True, False, (1, True)),
+        (5, False, True, (1, False)),
+    ],
+)
+def test_thin_slices_become_channels_and_findings_that_go_on_are_rescored(spacing, frames, lone, expected):
+    place = np.arange(500)
+    if lone:  # the positives come first, and are dealt to every fifth place
+        place = place % 100 * 5 + place // 100
+    columns = {"group": "a", "series": "s", "position": place * spacing, "frame": place if frames else np.nan}
+    plan = planned((256, 256), SPECK, columns=columns)
+    assert (plan.slices, plan.rescore) == expected
 
 
 def test_a_gpu_affords_more_and_the_users_settings_win():
     fracture = [("a", 0, 0, 40)]
-    assert [planned((1024, 1024), fracture, machine=machine).size for machine in (CPU, GPU)] == [(512, 512), (832, 832)]
+    assert [planned((1024, 1024), fracture, machine=machine).size for machine in (CPU, GPU)] == [
+        (608, 608),
+        (1088, 1088),
+    ]
     plan = planned((1024, 1024), fracture, size=96, stride=16)
     assert (plan.size, plan.stride, plan.reasons["stride"]) == ((96, 96), 16, "as you set it")
     assert planned((512, 512), fracture, machine=GPU, architecture="torchvision", weights="coco").backbone == "resnet50"

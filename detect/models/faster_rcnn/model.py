@@ -61,7 +61,14 @@ class FasterRCNN(Network):
         rpn = ProposalNetwork(blueprint.width, blueprint.anchors, blueprint.stride, blueprint.proposals)
         head = BoxHead(blueprint.width, len(blueprint.task.findings), blueprint.stride)
         self.normalize = Normalize.of(blueprint)
-        self.backbone = Backbone.of(blueprint, finest_stride=blueprint.stride)
+        self.backbone = Backbone(
+            blueprint.backbone,
+            blueprint.channels,
+            blueprint.weights,
+            stride=blueprint.stride,
+            size=blueprint.size,
+            last_stride=blueprint.last_stride,
+        )
         self.rpn = rpn
         self.head = head
         self.neck = Neck(self.backbone.channels, blueprint.width)
