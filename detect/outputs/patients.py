@@ -19,12 +19,13 @@ def patient_table(
     patients = pd.DataFrame({"group": groups, "images": np.bincount(numbers), "result": ""})
     if len(patients):
         pooled = operating.pool(Predictions(scored, None).scores(), numbers, task)
-        columns = operating.apply(pooled, task, "patient")
-        readings = [reading_of(row, task) for row in pd.DataFrame(columns).to_dict("records")]
-        patients = patients.drop(columns="result").assign(**columns, result=readings)
+        decided = pd.DataFrame(operating.apply(pooled, task, "patient"))
+        readings = [reading_of(row, task) for row in decided.to_dict("records")]
+        patients = patients.drop(columns="result").join(decided).assign(result=readings)
     if unseen := sorted(set(problems) - set(groups)):
         failed = pd.DataFrame({"group": unseen, "images": 0, "result": FAILED})
         patients = pd.concat([patients, failed], ignore_index=True)
+    patients = patients.copy()  # in one piece: pandas warns of each column added to a wide table in many
     patients["incomplete"] = patients["group"].isin(list(problems)).astype(int)
     patients["problem"] = [problems.get(group, "") for group in patients["group"]]
     return _without_clearing_the_incomplete(patients, task)
