@@ -64,7 +64,7 @@ class Files:
 
     @classmethod
     def under(cls, inputs: Sequence[str | Path], without: Collection[Path] = ()) -> "Files":
-        paths = [_absolute(path) for path in inputs]
+        paths = [absolute(path) for path in inputs]
         if missing := [path for path in paths if not path.exists()]:
             raise UserError(f"No such file or folder: {some(missing)}.")
         found: dict[str, bool] = {}
@@ -74,8 +74,8 @@ class Files:
             else:
                 found[str(path)] = True
         for path in without:
-            if found.get(str(_absolute(path))) is False:
-                del found[str(_absolute(path))]
+            if found.get(str(absolute(path))) is False:
+                del found[str(absolute(path))]
         if not found:
             raise UserError(f"There is no file in {some(inputs) or 'the input'}.")
         root = os.path.commonpath([path if path.is_dir() else path.parent for path in paths])
@@ -83,5 +83,5 @@ class Files:
         return cls(Path(root), list(names), frozenset(name for name, asked in names.items() if asked))
 
 
-def _absolute(path: str | Path) -> Path:
+def absolute(path: str | Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100 (links keep their own names)

@@ -13,7 +13,7 @@ from PIL import Image
 
 from data_tools.catalogue.catalogue import Catalogue, Hints
 from data_tools.catalogue.entry import Entry, Fate, grouped
-from data_tools.catalogue.files import Files
+from data_tools.catalogue.files import Files, absolute
 from data_tools.catalogue.names import Pattern
 from data_tools.catalogue.survey import survey
 from data_tools.errors import UserError
@@ -69,7 +69,7 @@ class Predictor:
     def predict(
         self, inputs: str | Path | Pixels | Iterable[str | Path | Pixels], units: Units | None = None
     ) -> list[Result]:
-        """One result an image. Raises UserError on a file that fails; `stream` goes on instead.
+        """One result an image, in the order given. Raises UserError on a file that fails; `stream` goes on instead.
 
         Pixels are a PIL image, or an array `[H, W]` or `[H, W, C]`. `units` says what their values are where the
         type does not: "hounsfield" for CT.
@@ -87,7 +87,7 @@ class Predictor:
             if isinstance(result, Failure):
                 raise UserError(f"{result.path}: {result.reason}.")
             results.append(result)
-        return results
+        return _in_given_order(results, paths)
 
     def predict_series(self, slices: Iterable[Pixels], units: Units | None = None) -> list[Result]:
         """For evenly spaced slices in order, such as a `[slices, H, W]` volume."""
@@ -226,6 +226,17 @@ class Predictor:
                 item=item,
                 preprocessing=self.description.preprocessing,
             )
+
+
+def _in_given_order(results: list[Result], paths: Sequence[str | Path]) -> list[Result]:
+    """A series is scored in slice order, but a caller pairs results with paths. Within a path, the order stays."""
+    places = {absolute(path): place for place, path in enumerate(dict.fromkeys(paths))}
+
+    def place_of(result: Result) -> int:
+        file = Path(result.item.path)
+        return next(places[path] for path in (file, *file.parents) if path in places)
+
+    return sorted(results, key=place_of)
 
 
 def failures(root: Path, catalogue: Catalogue) -> list[Failure]:

@@ -56,6 +56,10 @@ def test_predict_compare_and_arrays_rescore_alike_across_chunks(tmp_path, monkey
     monkeypatch.setattr(loaded.engine, "batch_size", lambda canvas: 3)
     np.testing.assert_allclose(scores(loaded.predict(images)).loc[expected.index], expected, atol=1e-5)
     series = expected.sort_index()[:4]
+    shuffled = series.index[[2, 0, 3, 1]]
+    np.testing.assert_allclose(
+        scores(loaded.predict(images / name for name in shuffled)), series.loc[shuffled], atol=1e-5
+    )
     slices = [Image.open(images / name) for name in series.index]
     np.testing.assert_allclose(scores(loaded.predict_series(slices)), series, atol=1e-5)
 
