@@ -21,6 +21,7 @@ from detect.outputs.truth import TrueBoxes
 from detect.outputs.unfamiliar import unfamiliar_warning
 from detect.outputs.writer import TABLE_FILES, Predicted, Writer
 from detect.report.index import INDEX_FILES, write_index
+from detect.report.page import counted
 
 _PREDICTIONS = Kind(
     command="predict",
@@ -128,7 +129,8 @@ def _tell(predicted: Predicted, catalogue: Catalogue, has_detector: bool) -> Non
         say(f"Incomplete, and so not called negative: {listed}.")
     if warning := unfamiliar_warning(predicted.images, predicted.patients):
         say(warning)
-    scored = len(predicted.images) - len(predicted.failed)
-    boxes = f", with {len(predicted.boxes):,} boxes" if has_detector else ""
-    patients = len(predicted.patients)
-    say(f"Scored {scored:,} images of {patients:,} patients{boxes}; {len(predicted.failed):,} files failed.")
+    images = counted(len(predicted.images) - len(predicted.failed), "image")
+    patients = counted(len(predicted.patients), "patient")
+    boxes = "1 box" if len(predicted.boxes) == 1 else f"{len(predicted.boxes):,} boxes"
+    found = f", with {boxes}" if has_detector else ""
+    say(f"Scored {images} of {patients}{found}; {counted(len(predicted.failed), 'file')} failed.")

@@ -21,7 +21,7 @@ def why_unusable(run: Run, models: Sequence[str], has_weights: bool) -> str:
         graph = run.description.graphs[model]
         try:
             if checksum_of(run.graph_files(model)) != graph.checksum:
-                return f"the files of the {model}'s are damaged"
+                return f"the {model}'s files are damaged"
             if has_weights and made_from(run, model) != graph.made_from:
                 return f"the {model} has changed since they were made"
         except FileNotFoundError as error:
