@@ -204,7 +204,10 @@ class _Planner:
             )
         if 0 < crop < _SMALLEST_WINDOW:
             raise UserError(f"crop={crop} is too small. Use {_SMALLEST_WINDOW} or more, or 0 for whole images.")
-        self.choose("quarter_turns", self.config.flip and crop > 0, "what a window shows has no fixed way up")
+        if crop and self.config.flip:
+            self.choose("quarter_turns", True, "what a window shows has no fixed way up")
+        else:
+            self.choose("quarter_turns", False, "only windows that may be mirrored are turned")
         mirror = self.config.flip and detector.light and (self.gpu or self._has_small_findings(crop))
         self.choose("flip_average", mirror, "it pays for small findings, and halves the speed of prediction")
         return crop

@@ -129,7 +129,7 @@ def test_input_that_cannot_be_mapped_or_ordered_is_refused(ct_study, study, tmp_
 def test_loose_files_are_ordered_by_the_pattern_that_the_run_stores(study, tmp_path):
     detect.prepare(study / "images", tmp_path / "data", labels=study / "labels.csv", set=[r"series=(p\d+)_(\d+)"])
     predictor = detect.load(
-        detect.train(tmp_path / "data", tmp_path / "run", epochs=1, only="classifier", set=TINY).path
+        detect.train(tmp_path / "data", tmp_path / "run", epochs=1, only="classifier", set=TINY | {"slices": 3}).path
     )
     results = predictor.predict([study / "images" / f"p01_{n}.png" for n in (2, 0, 1)])
     assert (results[1].item.pixels[..., 2] == results[2].item.pixels[..., 1]).all()

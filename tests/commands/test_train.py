@@ -38,7 +38,7 @@ def test_both_models_learn(study):
 
 def test_a_run_holds_no_pickle_and_names_no_patient(study):
     for path in (study / "run").glob("[!.]*"):
-        assert path.suffix in (".json", ".yaml", ".csv", ".txt", ".safetensors", ".npz")
+        assert path.suffix in (".json", ".yaml", ".csv", ".txt", ".md", ".safetensors", ".npz")
         assert b"p01_" not in path.read_bytes()
         if path.suffix == ".npz":
             assert dict(np.load(path, allow_pickle=False))

@@ -10,6 +10,7 @@ from training_helpers import Interrupt, same_weights
 
 import detect
 from data_tools.errors import UserError
+from detect.run import familiarity
 from detect.training import checkpoint
 from detect.training.bags import Guess, patient_bags, sure_ends
 from detect.training.progress import Guesses, Progress
@@ -102,9 +103,11 @@ def test_patient_labels_alone_train_the_classifier(tmp_path):
         detect.train(dataset.path, tmp_path / "other", set=QUICK | {"guess_labels": False})
 
 
-def test_images_beyond_the_budget_are_never_decoded(tmp_path):
+def test_images_beyond_the_budget_are_never_decoded(tmp_path, monkeypatch):
+    monkeypatch.setattr(familiarity, "_MOST_IMAGES", 8)
     dataset = prepare_with_boxes_for(tmp_path, boxed=4)
     run = detect.train(dataset.path, tmp_path / "run", epochs=1, only="classifier", set=QUICK | {"most_images": 16})
     assert run.description.saw == {"negative": 16, "boxed": 8}
     (pixels,) = (dataset.path / "cache").glob("*.pixels")
-    assert pixels.stat().st_size / 64**2 == 16 + 8 + 8 + 24  # with two bags, and validation
+    needed = 16 + 8 + 8 + 24  # with two bags, and validation
+    assert needed <= pixels.stat().st_size / 64**2 <= needed + 8

@@ -19,7 +19,7 @@ import detect
 from data_tools.errors import UserError
 from detect.training.fit import Observers
 
-TERMS = [f"train_loss_{name}" for name in ("objectness", "proposal_box", "class", "box", "image")]
+TERMS = [f"train_loss_{name}" for name in ("objectness", "proposal_box", "class", "box", "image", "projection")]
 
 
 def test_lightnings_own_logger_and_callbacks_see_each_network_afresh(study, tmp_path):

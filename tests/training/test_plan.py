@@ -23,7 +23,7 @@ def planned(shape, boxes, positives=100, negatives=400, machine=CPU, columns=Non
     """For images of one size, of which each positive has the same `(class, x, y, side)` boxes."""
     ids = [str(number) for number in range(positives + negatives)]
     status = ["boxed"] * positives + ["negative"] * negatives
-    images = pd.DataFrame({"image_id": ids, "split": "train", "status": status, "series": "", "turn": ""})
+    images = pd.DataFrame({"image_id": ids, "split": "train", "status": status, "group": ids, "series": "", "turn": ""})
     rows = [(name, kind, x, y, x + side, y + side) for name in ids[:positives] for kind, x, y, side in boxes]
     dataset = Dataset(
         path=Path(),
@@ -32,7 +32,7 @@ def planned(shape, boxes, positives=100, negatives=400, machine=CPU, columns=Non
         settings={},
         images=images.assign(width=shape[0], height=shape[1], **(columns or {})),
         boxes=pd.DataFrame(rows, columns=["image_id", "class", "x1", "y1", "x2", "y2"]),
-        patients=pd.DataFrame(),
+        patients=images[["group", "status"]],
         category_ids={},
     )
     config = Config(**settings)

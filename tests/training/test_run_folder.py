@@ -69,7 +69,8 @@ def test_a_run_of_format_1_is_stored_again_without_its_paths():
     )
     stored = run.with_description(config=config).description.stored()
     assert "/" not in repr(stored).replace("image/", "")
-    assert (stored["format"], stored["soften_logits"], stored["plan"]["exclusive_boxes"]) == (2, False, False)
+    assert (stored["format"], stored["soften_logits"], stored["plan"]["exclusive_boxes"]) == (3, False, False)
+    assert (stored["config"]["gamma"], stored["plan"]["last_stride"], stored["plan"]["rescore"]) == (0, 32, False)
 
 
 def test_a_detector_of_several_classes_gives_each_lesion_one_box_of_a_class_that_it_was_shown(tmp_path):
@@ -80,8 +81,8 @@ def test_a_detector_of_several_classes_gives_each_lesion_one_box_of_a_class_that
     labels.loc[labels["image"] == "p25_1.png", "class"] = "absent"
     labels.to_csv(folder / "labels.csv", index=False)
     detect.prepare(folder / "images", folder / "data", labels=folder / "labels.csv")
-    settings = TINY | {"learning_rate": 0.01, "batch_size": 8, "patience": 20, "size": 48}
-    run = detect.train(folder / "data", tmp_path / "run", epochs=16, only="detector", set=settings)
+    settings = TINY | {"learning_rate": 0.01, "batch_size": 8, "patience": 24, "size": 48}
+    run = detect.train(folder / "data", tmp_path / "run", epochs=24, only="detector", set=settings)
     assert run.description.task.findings == ["bright", "dark"]
     test = labels[labels["split"] == "test"].dropna()
     results = detect.load(run.path).predict([folder / "images" / name for name in test["image"]])
