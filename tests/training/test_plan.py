@@ -95,7 +95,7 @@ def test_a_gpu_affords_more_and_the_users_settings_win():
 
 @pytest.mark.parametrize(
     ("options", "mined"),
-    [({"epochs": 60}, True), ({"epochs": 5}, False), ({"epochs": 1}, False), ({"negatives": 99}, False)],
+    [({"epochs": 150}, True), ({"epochs": 5}, False), ({"epochs": 1}, False), ({"negatives": 99}, False)],
 )
 def test_mining_is_planned_only_where_it_will_happen(options, mined):
     assert planned((512, 512), SPECK, **options).hard_negatives == mined
