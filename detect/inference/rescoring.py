@@ -1,6 +1,7 @@
 """Rescoring a slice by its neighbours: a real finding goes on into the next slice, and a false alarm seldom does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +14,18 @@ _SAME_FINDING_IOU = 0.1  # low, as a finding changes its shape from slice to sli
 
 def of_image(outputs: Outputs, number: int) -> Outputs:
     """One image of a batch, as a batch of one."""
-    return {model: output._make(part[number : number + 1] for part in output) for model, output in outputs.items()}
+    return {model: _like(output, [part[number : number + 1] for part in output]) for model, output in outputs.items()}
 
 
 def joined(batches: Sequence[Outputs]) -> Outputs:
     return {
-        model: first._make(map(np.concatenate, zip(*(batch[model] for batch in batches), strict=True)))
+        model: _like(first, map(np.concatenate, zip(*(batch[model] for batch in batches), strict=True)))
         for model, first in batches[0].items()
     }
+
+
+def _like(output: Any, parts: Iterable[np.ndarray]) -> Any:
+    return type(output)(*parts)
 
 
 def rescored(around: Sequence[Outputs], any_class: bool) -> Outputs:

@@ -109,7 +109,7 @@ def _load(name: str, channels: int, weights: str, last_stride: int | None) -> tu
         raise UserError(f"The weights of {name} could not be loaded ({reason}). {NO_WEIGHTS_ADVICE}") from error
 
 
-def _stages(name: str, last_stride: int | None) -> dict[str, list[int]]:
+def _stages(name: str, last_stride: int | None) -> dict[str, Any]:
     """timm's option for the stages up to a stride. It builds none after the last."""
     if last_stride is None:
         return {}
@@ -120,7 +120,7 @@ def _stages(name: str, last_stride: int | None) -> dict[str, list[int]]:
 
 
 def _create(
-    name: str, channels: int, source: dict[str, Any] | None, stages: dict[str, list[int]]
+    name: str, channels: int, source: dict[str, Any] | None, stages: dict[str, Any]
 ) -> tuple[nn.Module, tuple[int, int] | None]:
     def create(**options: Any) -> nn.Module:
         return timm.create_model(

@@ -18,6 +18,7 @@ def viewer_tables(
     """Both gain `status`, `label`, `split`, `problem` and `undecided`. Every image has a patient, and the reverse."""
     images = pd.concat([images, _stand_ins(patients[~patients["group"].isin(images["group"])])], ignore_index=True)
     images = images.fillna({"group": "", "series": "", "error": ""})
+    images = images.copy()  # in one piece: pandas warns of each column added to a wide table in many
     images["group"] = images["group"].mask(images["group"] == "", images["image_id"])
     images["problem"] = images["error"]
     images = in_reading_order(images).reset_index(drop=True)
@@ -25,7 +26,7 @@ def viewer_tables(
         known = {image_id: str(getattr(truth, name)) for image_id, truth in truths.items()}
         images[name] = images["image_id"].map(known).astype(object).fillna("")
 
-    patients = patients.set_index("group").reindex(images["group"].unique()).rename_axis("group").reset_index()
+    patients = patients.copy().set_index("group").reindex(images["group"].unique()).rename_axis("group").reset_index()
     patients["result"] = patients["result"].fillna(FAILED)
     patients["undecided"] = patients["incomplete"] != 0
     images["undecided"] = images["group"].isin(patients["group"][patients["undecided"]]) | (images["error"] != "")

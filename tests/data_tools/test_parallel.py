@@ -31,4 +31,6 @@ def test_where_processes_are_spawned_the_library_starts_none(monkeypatch):
 def test_a_users_own_dl_module_does_not_break_dicom(tmp_path):
     (tmp_path / "dl.py").write_text("own = True")
     code = "import data_tools.pixels.dicom, gdcm, dl; assert dl.own"
+    code += "; import numpy as np; from data_tools.pixels.encoding import png_bytes"
+    code += "; [png_bytes(np.random.default_rng(0).integers(0, 256, (n, n), np.uint8)) for n in range(1, 300, 7)]"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
