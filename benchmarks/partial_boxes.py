@@ -1,32 +1,51 @@
-"""Do positive images without boxes help the detector? Three in four training patients lose their boxes.
+"""What do patient labels buy? Only the first few ill training patients keep their boxes.
 
-python benchmarks/partial_boxes.py DATASET [--minutes 2]
+python benchmarks/partial_boxes.py DATASET OUT [--boxed 4] [--minutes 5] [--set KEY=VALUE]...
+
+The other ill training patients are known only to be ill. Both trainings get the same time, and are scored on test.
 """
 
 import argparse
-import tempfile
 from pathlib import Path
 
 import detect
+from data_tools.status import has_finding
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("dataset")
-parser.add_argument("--minutes", type=float, default=2)
-options = parser.parse_args()
-dataset = detect.Dataset.load(options.dataset)
-table = dataset.images[["image_id", "group", "split"]].merge(dataset.boxes, how="left")
-patients = dataset.patients.query("split == 'train'")["group"].sample(frac=0.75, random_state=0)
-unboxed = table["group"].isin(patients)
-table.loc[unboxed, ["x1", "y1", "x2", "y2"]] = None
 
-for name, labels in {"as positive": table, "left out": table[~unboxed]}.items():
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        labels.to_csv(folder / "labels.csv", index=False)
-        detect.prepare(dataset.root, folder / "data", labels=folder / "labels.csv")
-        detect.train(folder / "data", folder / "run", only="detector", size=256, minutes=options.minutes)
-        metrics = detect.compare(folder / "run", folder / "results").metrics
-        print(
-            name,
-            metrics.query("metric in ['ap50', 'ap']")[["metric", "value", "low", "high"]].round(3).to_numpy().tolist(),
-        )
+def with_fewer_boxes(dataset, folder, boxed):
+    patients = dataset.patients.sort_values("group")
+    ill = patients[has_finding(patients["status"]) & (patients["split"] == "train")]
+    unboxed = ill.iloc[boxed:]
+    images = dataset.images[~dataset.images["group"].isin(unboxed["group"])]
+    folder.mkdir(parents=True, exist_ok=True)
+    images[["image_id", "group"]].merge(dataset.boxes, how="left").to_csv(folder / "boxes.csv", index=False)
+    unboxed[["group", "label"]].to_csv(folder / "patients.csv", index=False)
+    return detect.prepare(
+        dataset.root,
+        folder / "data",
+        labels=[folder / "boxes.csv", folder / "patients.csv"],
+        splits=dataset.path,
+        set=dataset.settings,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("dataset", help="prepared with a --group pattern, which finds the patients of unlabelled images")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--boxed", type=int, default=4)
+    parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--set", action="append", default=[])
+    options = parser.parse_args()
+    dataset = with_fewer_boxes(detect.Dataset.load(options.dataset), options.out, options.boxed)
+    runs = []
+    for name, guess in {"with": True, "without": False}.items():
+        settings = [*options.set, f"guess_labels={guess}"]
+        runs.append(detect.train(dataset.path, options.out / name, minutes=options.minutes, set=settings, resume=True))
+    metrics = detect.compare([run.path for run in runs], options.out / "results", overwrite=True).metrics
+    shown = metrics.query("metric in ['ap50', 'ap', 'auroc'] and level != 'patient'")
+    print(shown[["model", "metric", "value", "low", "high"]].round(3).to_string(index=False))
+
+
+if __name__ == "__main__":
+    main()
