@@ -48,6 +48,11 @@ def unlocated(dataset: Dataset) -> pd.Series:
     return ~is_known(images["status"]) & images["group"].isin(ill) & ~images["group"].isin(located)
 
 
+def needs_guesses(dataset: Dataset) -> bool:
+    """Whether no training image is known to show a finding. Beside a few that are, guesses can do harm."""
+    return not has_finding(dataset.images["status"].iloc[dataset.rows("train")]).any()
+
+
 def patient_bags(dataset: Dataset, rows: np.ndarray, most_images: int | None) -> list[Bag]:
     """Of the patients among `rows`, in a fixed random order, until they hold `most_images`."""
     images = dataset.images.iloc[rows][unlocated(dataset).to_numpy()[rows]]

@@ -14,7 +14,7 @@ from data_tools.tables import CORNERS
 from detect.config import WHOLE_BACKBONE, Config, Plan, window_share
 from detect.machine import Machine
 from detect.models.specification import Specification
-from detect.training.bags import unlocated
+from detect.training.bags import needs_guesses, unlocated
 from detect.training.sampling import epoch_size
 from detect.training.series import share_going_on, share_with_neighbours, slice_spacing
 from detect.training.sizes import USUAL_SIDE, box_sides, choose_size, round_side, training_rows
@@ -114,8 +114,11 @@ class _Planner:
         unboxed = int(is_unboxed(self.status).sum()) if self.dataset.task.has_boxes else 0
         if not patients and not unboxed:
             return 0
-        reason = f"{patients:,} ill patients have no positive image, and {unboxed:,} positive images have no box"
-        return patients if self.choose("guess_labels", True, reason) else 0
+        if needs_guesses(self.dataset):
+            guess = self.choose("guess_labels", True, "only patients are known to have a finding")
+        else:
+            guess = self.choose("guess_labels", False, "some images are known to show a finding")
+        return patients if guess else 0
 
     def choose_slices(self) -> None:
         images = self.dataset.images

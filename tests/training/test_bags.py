@@ -74,7 +74,7 @@ def test_guesses_of_both_kinds_are_drawn_from_their_step_on_and_true_labels_keep
 
 
 def test_guesses_are_right_resume_exactly_and_stay_out_of_the_dataset(partly_boxed, tmp_path):
-    options = {"epochs": 12, "set": QUICK | {"patience": 99}}
+    options = {"epochs": 12, "set": QUICK | {"patience": 99, "guess_labels": True}}
     whole = detect.train(partly_boxed.path, tmp_path / "whole", **options)
     last = whole.history.groupby("model").last()
     assert last["guessed_patients"].tolist() == [12, 12]
@@ -106,7 +106,8 @@ def test_patient_labels_alone_train_the_classifier(tmp_path):
 def test_images_beyond_the_budget_are_never_decoded(tmp_path, monkeypatch):
     monkeypatch.setattr(familiarity, "_MOST_IMAGES", 8)
     dataset = prepare_with_boxes_for(tmp_path, boxed=4)
-    run = detect.train(dataset.path, tmp_path / "run", epochs=1, only="classifier", set=QUICK | {"most_images": 16})
+    settings = QUICK | {"most_images": 16, "guess_labels": True}
+    run = detect.train(dataset.path, tmp_path / "run", epochs=1, only="classifier", set=settings)
     assert run.description.saw == {"negative": 16, "boxed": 8}
     (pixels,) = (dataset.path / "cache").glob("*.pixels")
     needed = 16 + 8 + 8 + 24  # with two bags, and validation
