@@ -31,7 +31,9 @@ def with_fewer_boxes(dataset, folder, boxed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("dataset", help="prepared with a --group pattern, which finds the patients of unlabelled images")
+    parser.add_argument(
+        "dataset", help="prepared with a --group pattern, which finds the patients of unlabelled images"
+    )
     parser.add_argument("out", type=Path)
     parser.add_argument("--boxed", type=int, default=4)
     parser.add_argument("--minutes", type=float, default=5)

@@ -55,6 +55,7 @@ class Config(DataSettings, PixelSettings):
     batch_size: int | None = Field(None, ge=2, le=65536)
     whole_batch_size: int | None = Field(None, ge=2, le=65536)
     learning_rate: float | None = Field(None, gt=0)
+    classifier_learning_rate: float | None = Field(None, gt=0)
     weight_decay: float = Field(0.05, ge=0)
     freeze_depthwise: bool | None = None
     hard_negatives: bool | None = None
@@ -116,6 +117,8 @@ class Plan(Settings):
     last_stride: int = WHOLE_BACKBONE
     freeze_depthwise: bool = False
     segments: bool = False
+    normed_features: bool = False
+    classifier_learning_rate: float | None = None
     rescore: bool = False
     quarter_turns: bool = False
     guess_labels: bool = False
@@ -129,6 +132,11 @@ class Plan(Settings):
     epochs: int | None
     patience: int
     reasons: dict[str, str]
+
+    def rate_of(self, model: str) -> float:
+        """The peak learning rate."""
+        own = self.classifier_learning_rate if model == "classifier" else None
+        return own or self.learning_rate
 
     @property
     def window_share(self) -> float:

@@ -35,17 +35,23 @@ class Head(nn.Module, ABC):
 class MapHead(Head):
     """A logit for each class at each place, then pooled: the map is the class activation."""
 
-    def __init__(self, channels: int, outputs: int, dropout: float) -> None:
+    def __init__(self, channels: int, outputs: int, dropout: float, normed: bool) -> None:
         super().__init__()
+        self.normed = normed
         self.dropout = nn.Dropout2d(dropout)
         self.output = nn.Conv2d(channels, outputs, 1)
         nn.init.normal_(self.output.weight, std=_INITIAL_SPREAD)
 
     def forward(self, features: Tensor) -> Tensor:
-        return pool(self.output(self.dropout(features)))
+        return pool(self.output(self.dropout(self._input(features))))
 
     def heat(self, features: Tensor, chosen: Tensor) -> Tensor:
-        return (self.output(features) * chosen[..., None, None]).sum(1)
+        return (self.output(self._input(features)) * chosen[..., None, None]).sum(1)
+
+    def _input(self, features: Tensor) -> Tensor:
+        if not self.normed:
+            return features
+        return functional.layer_norm(features.permute(0, 2, 3, 1), [self.output.in_channels]).permute(0, 3, 1, 2)
 
 
 class Classifier(Network):
@@ -103,7 +109,9 @@ class Classifier(Network):
 
 def _build(blueprint: Blueprint) -> Classifier:
     backbone = Backbone(blueprint.backbone, blueprint.channels, blueprint.weights, _COARSEST_STRIDE, blueprint.size)
-    head = MapHead(backbone.channels[-1], len(output_names(blueprint.task)), blueprint.dropout)
+    head = MapHead(
+        backbone.channels[-1], len(output_names(blueprint.task)), blueprint.dropout, blueprint.normed_features
+    )
     return Classifier(Normalize.of(blueprint), backbone, head, blueprint.task, blueprint.soften_logits)
 
 

@@ -40,6 +40,7 @@ def build(model: str, description: Description, weights: str = "none", exclusive
         stride=plan.stride,
         last_stride=plan.last_stride if plan.last_stride < WHOLE_BACKBONE else None,
         segments=plan.segments,
+        normed_features=plan.normed_features,
         anchors=plan.anchors,
         proposals=plan.proposals,
         width=plan.width,

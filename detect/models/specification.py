@@ -27,6 +27,7 @@ class Blueprint:
     stride: int
     last_stride: int | None  # of the detector's backbone; None for all of it
     segments: bool  # whether the detector has the head that learns a map of findings
+    normed_features: bool  # whether the classifier's head gets them through a layer norm
     anchors: Sequence[float]
     proposals: int
     width: int

@@ -24,7 +24,7 @@ class Training(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         job = self.job
         return make_optimizer(
-            self.network, job.plan.learning_rate, job.kind.head_learning_rate, job.config.weight_decay
+            self.network, job.plan.rate_of(job.model), job.kind.head_learning_rate, job.config.weight_decay
         )
 
     def on_train_start(self) -> None:

@@ -72,6 +72,7 @@ def make_plan(
     planner.choose_slices()
     backbone = planner.choose_backbone(detector, classifier)
     planner.choose("learning_rate", _learning_rate(backbone, config, detector, classifier), "suits this backbone")
+    planner.choose_classifier(backbone)
     planner.choose_stages(detector, backbone)
     planner.choose_heads()
     crop = planner.choose_windows(detector)
@@ -156,6 +157,14 @@ class _Planner:
         else:
             self.choose("freeze_depthwise", False, "every layer learns")
         return backbone
+
+    def choose_classifier(self, backbone: str) -> None:
+        # A ConvNeXt's last norm is in the head that timm takes off, and its features are large without it.
+        self.values["normed_features"] = backbone.startswith("convnext")
+        if backbone == _CPU_BACKBONE and self.config.weights != "none" and self.config.learning_rate is None:
+            self.choose("classifier_learning_rate", 1.5e-4, "one label an image gives noisier steps than boxes do")
+        else:
+            self.values["classifier_learning_rate"] = self.config.classifier_learning_rate
 
     def choose_stages(self, detector: Specification, backbone: str) -> None:
         if self.config.last_stride == 16 and not detector.light:

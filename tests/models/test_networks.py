@@ -32,6 +32,7 @@ BLUEPRINT = Blueprint(
     stride=8,
     last_stride=None,
     segments=True,
+    normed_features=True,
     anchors=[8, 16, 32],
     proposals=16,
     width=16,

@@ -78,6 +78,12 @@ def test_thin_slices_become_channels_and_findings_that_go_on_are_rescored(spacin
     assert (plan.slices, plan.rescore) == expected
 
 
+def test_the_default_classifier_learns_gently_from_normed_features_and_one_given_rate_sets_both():
+    plan = planned((512, 512), SPECK)
+    assert (plan.rate_of("detector"), plan.rate_of("classifier"), plan.normed_features) == (5e-4, 1.5e-4, True)
+    assert planned((512, 512), SPECK, learning_rate=0.01).rate_of("classifier") == 0.01
+
+
 def test_a_gpu_affords_more_and_the_users_settings_win():
     fracture = [("a", 0, 0, 40)]
     assert [planned((1024, 1024), fracture, machine=machine).size for machine in (CPU, GPU)] == [

@@ -45,7 +45,7 @@ class Losses(Callback):
         self.of_stretch: dict[str, float] = {}
 
     def on_train_batch_start(self, *_: object) -> None:
-        self.learning_rate = self.job.plan.learning_rate * rate_factor(self.budget.spent)
+        self.learning_rate = self.job.plan.rate_of(self.job.model) * rate_factor(self.budget.spent)
 
     def on_train_batch_end(self, _: Trainer, module: LightningModule, outputs: Any, *__: object) -> None:
         self.names = ["train_loss" if name == TOTAL_LOSS else f"train_loss_{name}" for name in outputs]
