@@ -1,6 +1,7 @@
 """Random changes to training images, with their boxes following. The only user of albumentations."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cv2
@@ -54,10 +55,7 @@ class View:
 class Augmentation:
     def __init__(self, config: Config, gentle: bool = False, quarter_turns: bool = False) -> None:
         """`quarter_turns` needs square pixels."""
-
-        def moves() -> list[Any]:
-            turns = [albumentations.SquareSymmetry(p=_TURN_CHANCE)] if quarter_turns else []
-            return turns + _moves(config, gentle)
+        moves = partial(_moves, config, gentle, quarter_turns)
 
         def following(least_visible: float) -> Any:
             rules = albumentations.BboxParams(
@@ -92,10 +90,12 @@ def _apply(pipeline: Any, pixels: np.ndarray, boxes: Boxes, seed: int) -> tuple[
     return changed["image"], Boxes(corners=rows[:, :4], classes=rows[:, 4].astype(int))
 
 
-def _moves(config: Config, gentle: bool) -> list[Any]:
+def _moves(config: Config, gentle: bool, quarter_turns: bool) -> list[Any]:
     shift = min(config.shift, _GENTLE) if gentle else config.shift
     zoom = min(config.zoom, _GENTLE) if gentle else config.zoom
     steps: list[Any] = []
+    if quarter_turns:
+        steps.append(albumentations.SquareSymmetry(p=_TURN_CHANCE))
     if config.flip:
         steps.append(albumentations.HorizontalFlip(p=_FLIP_CHANCE))
     if config.rotate or shift or zoom:

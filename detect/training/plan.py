@@ -122,8 +122,7 @@ class _Planner:
         return patients if guess else 0
 
     def choose_slices(self) -> None:
-        images = self.dataset.images
-        ordered = (images["series"] != "").all()
+        ordered = (self.dataset.images["series"] != "").all()
         if self.config.slices == 3 and not ordered:
             raise UserError(
                 "slices=3 needs ordered slices: DICOM with positions, volumes, or files prepared with a pattern "

@@ -1,6 +1,5 @@
 """Square anchors on the feature map, and the ones that each true box claims."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -45,7 +44,7 @@ def anchors_at(index: Tensor, sizes: Tensor, columns: int, stride: int) -> Tenso
     return torch.cat([centre - half, centre + half], -1)
 
 
-def anchors_within(boxes: Tensor, sizes: Sequence[float] | Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
+def anchors_within(boxes: Tensor, sizes: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
     """For boxes `[B, G, 4]`: the numbers of the anchors on 7 by 7 cells spread over each, and which of them lie on it.
 
     A thin, curved finding need not cross the centre of its box, so the whole box is looked at.
