@@ -6,13 +6,14 @@ air tells nothing by itself.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from data_tools.catalogue.cases import MASK_WORDS, MOST_SEQUENCES, Cases
@@ -29,6 +30,8 @@ _SAMPLE = 8  # files of a family
 _FEW_VALUES = 16
 _RIPPLE = 0.15  # of the highest value: how far JPEG or resizing moves a flat region's
 _MOSTLY = 0.7  # of a mask's foreground is flat; the rest is its edge
+_THIN_CORE = 0.2  # of a thin region's pixels keep its full value
+_NEARLY_ALL = 0.95
 _ANY_FOLDER = "/"  # in a key, for the sequences of a case whose mask lies elsewhere
 
 
@@ -47,8 +50,7 @@ def content_of(plane: np.ndarray) -> Content:
     if low < 0:
         return Content.TEXTURE
     foreground = plane > low + _RIPPLE * (high - low)
-    two_tone = foreground.mean() < 0.95 and (plane[foreground] > (1 - _RIPPLE) * high).mean() > _MOSTLY
-    if two_tone and low <= _RIPPLE * high:
+    if low <= _RIPPLE * high and foreground.mean() < _NEARLY_ALL and _has_one_tone(plane, foreground):
         return Content.REGIONS
     level = (plane[1:, 1:] == plane[:-1, 1:]) & (plane[1:, 1:] == plane[1:, :-1])
     if level.sum() < _MOSTLY * level.size:
@@ -56,6 +58,14 @@ def content_of(plane: np.ndarray) -> Content:
     inner = plane[1:, 1:] > low
     flat = (level & inner).sum() > _MOSTLY * inner.sum() or len(np.unique(plane)) <= _FEW_VALUES
     return Content.REGIONS if flat else Content.TEXTURE
+
+
+def _has_one_tone(plane: np.ndarray, foreground: np.ndarray) -> bool:
+    """But for its edge, which resizing blurs, and which is most of a thin region."""
+    bright = plane > (1 - _RIPPLE) * plane.max()
+    bright_share = bright[foreground].mean()
+    edge = cv2.erode(foreground.astype(np.uint8), np.ones((3, 3), np.uint8)) == 0
+    return bright_share > _MOSTLY or bright_share > _THIN_CORE and (bright | edge)[foreground].mean() > _NEARLY_ALL
 
 
 def _look(path: Path) -> Content:
@@ -215,11 +225,13 @@ def find_masks(root: Path, files: Sequence[str]) -> dict[str, list[str]]:
     def is_flat(family: str, members: list[str]) -> bool:
         if family == _SLICER or "/*_mask" in family:  # then even soft predictions are masks
             return True
-        if any(look(file) is Content.TEXTURE for file in _spread(members)):
-            return False
-        if _is_called_mask(family):
-            return any(look(file) is not Content.NONE for file in _spread(members))
-        return any(look(file) is Content.REGIONS for file in members)
+        sample = map(look, _spread(members))
+        if not _is_called_mask(family):
+            return Content.TEXTURE not in sample and any(look(file) is Content.REGIONS for file in members)
+        seen = Counter(sample)
+        if seen[Content.TEXTURE]:  # one odd mask does not make images of the rest
+            return seen[Content.REGIONS] > seen[Content.TEXTURE]
+        return set(seen) != {Content.NONE}
 
     flat = {family: members for family, members in families.items() if is_flat(family, members)}
     suspects = {file for members in flat.values() for file in members}

@@ -1,3 +1,4 @@
+import cv2
 import nibabel as nib
 import numpy as np
 import pytest
@@ -62,6 +63,30 @@ def test_images_that_are_only_named_or_shaped_like_masks_are_images(tmp_path):
         save(tmp_path / f"oxygen_mask/x{number + 20}.png", noise(number + 20))
         save(tmp_path / f"series/p_{number + 40}.png", region(1) if number == 6 else noise(number + 30))
     assert find_masks(tmp_path, list_files(tmp_path)) == {}
+
+
+@pytest.mark.parametrize("word", ["HGE_Seg", "drawn"])
+@pytest.mark.parametrize("thickness", [2, 3, 5])
+def test_thin_masks_that_were_resized_and_compressed_are_masks(tmp_path, word, thickness):
+    for number in range(1, 5):
+        arc = cv2.ellipse(np.zeros((130, 130), np.uint8), (65, 65), (50, 40), 0, 0, 30 * number, 255, thickness)
+        save(tmp_path / f"{number}.jpg", noise(number))
+        save(tmp_path / f"{number}_{word}.jpg", cv2.resize(arc, (102, 102), interpolation=cv2.INTER_AREA))
+    assert find_masks(tmp_path, list_files(tmp_path)) == {f"{n}_{word}.jpg": [f"{n}.jpg"] for n in range(1, 5)}
+
+
+def test_one_odd_mask_does_not_make_images_of_the_rest(tmp_path):
+    for number in (1, 2, 4, 5):
+        save(tmp_path / f"{number}.png", noise(number))
+        save(tmp_path / f"{number}_seg.png", noise(9) if number == 2 else region(number))
+    assert sorted(find_masks(tmp_path, list_files(tmp_path))) == [f"{number}_seg.png" for number in (1, 2, 4, 5)]
+
+
+@needs_shared
+def test_each_patient_of_ct_ich_alone_has_the_same_masks():
+    for folder in (SHARED / "ct-ich/Patients_CT").glob("*/brain"):
+        files = list_files(folder)
+        assert sorted(find_masks(folder, files)) == sorted(file for file in files if "_HGE_Seg" in file), folder
 
 
 @needs_shared
