@@ -5,6 +5,8 @@ label_files: [train_bounding_boxes.csv, train.csv]
 group: '([^/]+)/[^/]+$'       # the study's folder
 slice_numbers: file           # slice_number 133 is 133.dcm
 finding: fracture
+class_columns: [C1, C2, C3, C4, C5, C6, C7]
+challenge: rsna-cspine        # predict writes submission.csv, and compare gives its log loss
 fully_boxed_patients: true    # other slices of a study with boxes are negative
 windows: [bone]
 size: 256

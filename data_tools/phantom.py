@@ -1,9 +1,10 @@
 """A synthetic CT phantom, as DICOM in the layout of the RSNA cervical-spine data.
 
 Each slice shows a neck with a ring of bone. A "fracture" is a gap in the ring with a bright fragment
-in it, through a few slices. In the subtle phantom, fractures may be faint and fade at their ends, scans
-are noisier, and everyone has a groove in the bone that looks like one. It shows that the software works,
-and nothing about real fractures.
+in it, through a few slices. A series runs through seven vertebrae, each with a longer spinous process than the one
+above it, and a fracture counts for each that it touches. In the subtle phantom, fractures may be faint and fade at
+their ends, scans are noisier, and everyone has a groove in the bone that looks like one. It shows that the software
+works, and nothing about real fractures.
 """
 
 from collections.abc import Iterator
@@ -24,7 +25,9 @@ UID_ROOT = "1.2.826.0.1.3680043.8.498"  # pydicom's, for made-up objects
 PHANTOM = Kind(
     "demo", ("train.csv", "train_bounding_boxes.csv", f"train_images/{UID_ROOT}.*/*.dcm"), "train.csv", UID_ROOT
 )
+VERTEBRAE = [f"C{number}" for number in range(1, 8)]
 _SPANNED = 4  # slices, of a fracture or a groove
+_PROCESS = 0.025  # of the image's side: how much longer each spinous process is
 _TWIST = 0.05  # radians from one slice to the next
 
 
@@ -75,20 +78,28 @@ def draw_phantom(
     for number in range(patients):
         study = f"{UID_ROOT}.{seed + 1}.{number + 1}"
         fractured = number % 2 == 0
-        studies.append({"StudyInstanceUID": study, "patient_overall": int(fractured)})
+        labels = {"patient_overall": int(fractured)} | dict.fromkeys(VERTEBRAE, 0)
         for index, (values, box) in enumerate(_series(fractured, slices, size, subtle, random)):
             write_ct_slice(folder / "train_images" / study / f"{index + 1}.dcm", values, study, index)
+            if box:
+                labels[VERTEBRAE[_vertebra(index, slices)]] = 1
             if box and number % 10 != 8:
                 boxes.append({"StudyInstanceUID": study, **box, "slice_number": index + 1})
+        studies.append({"StudyInstanceUID": study, **labels})
     write_table(folder / "train.csv", pd.DataFrame(studies))
     write_table(folder / "train_bounding_boxes.csv", pd.DataFrame(boxes))
+
+
+def _vertebra(index: int, slices: int) -> int:
+    """From 0 for C1, which is on the last slices: positions rise towards the head."""
+    return int(len(VERTEBRAE) * (slices - index - 0.5) / slices)
 
 
 def _series(
     fractured: bool, slices: int, size: int, subtle: bool, random: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, dict[str, int] | None]]:
     def span() -> range:
-        first = random.integers(max(1, slices - _SPANNED))
+        first = random.integers(max(1, slices - _SPANNED + 1))
         return range(first, first + min(_SPANNED, slices - 1))
 
     centre = size * random.uniform(0.42, 0.58, 2)
@@ -100,7 +111,7 @@ def _series(
     groove = _Mark(angle + random.uniform(1, 2 * np.pi - 1), scan.groove, scan.speck) if subtle else None
     for index in range(slices):
         centre += random.normal(0, size / 200, 2)
-        values = _neck(size, centre, radius, scan, random)
+        values = _neck(size, centre, radius, _vertebra(index, slices), scan, random)
         box = None
         if groove and index in grooved:
             _cut(values, centre, radius, groove, random)
@@ -119,13 +130,18 @@ def _ring_thickness(size: int) -> int:
     return max(3, size // 14)
 
 
-def _neck(size: int, centre: np.ndarray, radius: float, scan: _Scan, random: np.random.Generator) -> np.ndarray:
+def _neck(
+    size: int, centre: np.ndarray, radius: float, vertebra: int, scan: _Scan, random: np.random.Generator
+) -> np.ndarray:
     values = np.full((size, size), -1000, np.float32)
     cv2.ellipse(values, (size // 2, size // 2), (int(size * 0.47), int(size * 0.43)), 0, 0, 360, 40, -1)
     for _ in range(3):  # vessels and calcifications, which are not findings
         spot = _at(size * random.uniform(0.2, 0.8, 2))
         cv2.circle(values, spot, int(random.integers(1, size // 32 + 2)), random.uniform(100, 600), -1)
-    cv2.circle(values, _at(centre), round(radius), random.uniform(*scan.bone), _ring_thickness(size))
+    bone = random.uniform(*scan.bone)
+    cv2.circle(values, _at(centre), round(radius), bone, _ring_thickness(size))
+    back = centre + [0, radius]
+    cv2.line(values, _at(back), _at(back + [0, _PROCESS * size * (vertebra + 1)]), bone, _ring_thickness(size) // 2)
     return values
 
 

@@ -84,6 +84,7 @@ class DataSettings(Settings):
     inherit_labels: bool = False
     merge_iou: float | None = Field(None, gt=0, le=1)
     min_mask_area: int = Field(10, ge=1)
+    challenge: Literal["rsna-cspine"] | None = None
 
     group: str | None = None
     series: str | None = None

@@ -7,6 +7,7 @@ from data_tools.settings import Settings
 from data_tools.status import has_finding, is_known, is_negative
 
 ANY = ""  # the name of the target "any finding"; every other target is named by its class
+STATED = "classes"  # the column of a dataset's patients that holds their classes, if some are of no image
 
 
 class Task(Settings):
@@ -16,6 +17,7 @@ class Task(Settings):
     has_boxes: bool
     exclusive: bool = False  # no image has two classes
     order: list[str] = []  # of graded classes
+    patient_classes: list[str] = []  # stated of patients, and of no image: the vertebra, say, of a boxed fracture
 
     @property
     def softmax(self) -> bool:
@@ -47,6 +49,20 @@ class Task(Settings):
             has = np.array([name in label.split("|") for label in labels], bool)[codes]
             columns[name] = np.where(class_unknown, np.nan, is_negative(status) if name == self.negative else has)
         return pd.DataFrame(columns, table.index)[self.targets]
+
+    def patient_class_truth(self, patients: pd.DataFrame) -> pd.DataFrame:
+        """As `truth`. The classes of an ill patient for whom none is stated are not known."""
+        stated = patients[STATED if STATED in patients else "label"].str.split("|")
+        has = pd.DataFrame(
+            {name: [name in names for names in stated] for name in self.patient_classes}, patients.index, dtype=float
+        )
+        is_stated = patients[STATED] != "" if STATED in patients else has.any(axis=1)
+        return has.where(is_stated | is_negative(patients["status"]), axis=0)
+
+    def truth_at(self, level: str, table: pd.DataFrame) -> pd.DataFrame:
+        """Of every column that the level has a score for."""
+        truth = self.truth(table)
+        return truth.join(self.patient_class_truth(table)) if level == "patient" and self.patient_classes else truth
 
 
 def column(model: str, kind: str, target: str = ANY) -> str:

@@ -38,6 +38,7 @@ class Entry:
     series: str = ""  # empty for an image that has no order
     position: float = math.nan
     numbered: bool = False  # the position is a slice number, and not a distance
+    place: float = math.nan  # how far along its series it lies, where a model asks for that
 
     @classmethod
     def of_problem(cls, root: Path, file: str, error: NotAnImage | Unreadable | OSError) -> "Entry":

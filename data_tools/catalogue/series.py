@@ -1,4 +1,4 @@
-"""The slices on either side of each slice."""
+"""Where each slice lies in its series, and the slices on either side of it."""
 
 from collections.abc import Sequence
 
@@ -27,3 +27,11 @@ def neighbours(series: Sequence[object], positions: Sequence[float], numbered: b
     rows[order[1:][joined], 0] = order[:-1][joined]
     rows[order[:-1][joined], 2] = order[1:][joined]
     return rows
+
+
+def places(series: Sequence[object], positions: Sequence[float]) -> np.ndarray:
+    """From 0 for the first slice of a series to 1 for its last. NaN for a lone image, or one without a position."""
+    where = pd.Series(positions, dtype=float)
+    by_series = where.groupby(pd.factorize(pd.Series(series))[0])
+    first = by_series.transform("min")
+    return ((where - first) / (by_series.transform("max") - first)).to_numpy()

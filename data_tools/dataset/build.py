@@ -75,7 +75,7 @@ def tabulate(
     if (supplied != "").any():
         notes.add("splits supplied", sorted(set(supplied) - {""}), "they came with the data, and were not drawn here")
     images = split(found, supplied, settings, notes)
-    patients = patient_table(images, labelled.task.negative)
+    patients = patient_table(images, labelled.task)
     split_of = patients.set_index("group")["split"]
     if earlier:
         split_of = split_of.combine_first(earlier.splits[earlier.splits.index.isin(found["group"])])

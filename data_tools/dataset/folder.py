@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from data_tools.catalogue.series import neighbours
+from data_tools.catalogue.series import neighbours, places
 from data_tools.console import track
 from data_tools.dataset.decoding import Wanted, by_file, decode
 from data_tools.dataset.signatures import Signatures
@@ -24,9 +24,9 @@ from data_tools.pixels.frame import Frame
 from data_tools.results import Kind, read_description
 from data_tools.status import Status, is_boxed
 from data_tools.tables import CORNERS, numbers, read_table, require, write_table
-from data_tools.task import Task
+from data_tools.task import STATED, Task
 
-FORMAT = 3
+FORMAT = 4
 DESCRIPTION = "dataset.json"
 IMAGES = "images.csv"
 BOXES = "boxes.csv"
@@ -81,14 +81,16 @@ class Dataset:
     def load(cls, path: str | Path) -> "Dataset":
         path = Path(path)
         description = describe(path)
+        task = Task(**description["task"])
+        of_patients = ["group", "split", "status", "label", "cluster", *([STATED] if task.patient_classes else [])]
         dataset = cls(
             path=path,
             roots=description["roots"],
-            task=Task(**description["task"]),
+            task=task,
             settings=description["settings"],
             images=_read_images(path / IMAGES, description["format"]),
             boxes=_read(path / BOXES, ["image_id", "class", *CORNERS], CORNERS),
-            patients=_read(path / PATIENTS, ["group", "split", "status", "label", "cluster"], []),
+            patients=_read(path / PATIENTS, of_patients, []),
             category_ids=description["category_ids"],
             left_out=description.get("left_out", {}),
             header_columns=description.get("header_columns"),
@@ -169,8 +171,16 @@ class Dataset:
     @cached_property
     def neighbours(self) -> np.ndarray:
         """`[N, 3]` rows of each slice's context. It never reaches into another patient, and so another split."""
-        keys = self.images["group"] + "\n" + self.images["series"]
-        return neighbours(keys.tolist(), self.images["position"].tolist(), bool(self.settings.get("series")))
+        return neighbours(self._series, self.images["position"].tolist(), bool(self.settings.get("series")))
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """How far along its series each slice lies."""
+        return places(self._series, self.images["position"].tolist())
+
+    @property
+    def _series(self) -> list[str]:
+        return (self.images["group"] + "\n" + self.images["series"]).tolist()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -180,6 +190,8 @@ class Dataset:
             digest.update("\0".join(self.images[name].tolist()).encode())
         digest.update("\0".join(self.boxes["image_id"].tolist() + self.boxes["class"].tolist()).encode())
         digest.update(self.boxes[CORNERS].to_numpy(float).round(3).tobytes())
+        if self.task.patient_classes:
+            digest.update("\0".join(self.patients[STATED].tolist()).encode())
         return digest.hexdigest()[:20]
 
     def rows(self, *splits: str) -> np.ndarray:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from data_tools.errors import UserError, some
 from data_tools.labels.health import healthy_among, may_mean_health
-from data_tools.labels.source import DRAWN, FINDINGS, State
+from data_tools.labels.source import DRAWN, FINDINGS, State, of_patients
 from data_tools.limits import MAX_CLASSES
 from data_tools.notes import Notes
 from data_tools.settings import DataSettings
@@ -47,6 +47,12 @@ def settle_classes(
     findings = [name for name in names if name not in healthy]
     has_boxes = bool((here & (rows["state"] == State.BOX)).any())
     has_negatives = bool((here & rows["state"].isin([State.NEGATIVE, State.EMPTY])).any())
+    rows["stated"] = rows["class"]
+    patient_classes = _patient_classes(rows[here], findings, settings) if has_boxes or has_negatives else []
+    if has_boxes:
+        _ask_about_unboxed(rows[here], patient_classes, has_negatives, settings)
+    rows.loc[rows["class"].isin(patient_classes), "class"] = ""
+    findings = [name for name in findings if name not in patient_classes]
     findings = _name_boxes(rows, findings, settings) or [settings.finding]
     if has_boxes:
         _ask_about_unboxed(rows[here], findings, has_negatives, settings)
@@ -60,7 +66,32 @@ def settle_classes(
             "Add --negative CLASS, or --negative none if both are findings."
         )
     negative = "" if has_boxes or not has_any else next(iter(healthy), "negative")
-    return rows, Task(findings=findings, negative=negative, has_any=has_any, has_boxes=has_boxes)
+    return rows, Task(
+        findings=findings,
+        negative=negative,
+        has_any=has_any,
+        has_boxes=has_boxes,
+        patient_classes=patient_classes,
+    )
+
+
+def _patient_classes(rows: pd.DataFrame, findings: list[str], settings: DataSettings) -> list[str]:
+    """Those that only patients' labels name, where boxes, or images marked yes or no, say where the findings are.
+
+    None if they can name those findings instead: the findings have no names, and no patient has two classes.
+    """
+    rows = rows[rows["state"].isin(FINDINGS)]
+    if settings.inherit_labels or not rows["shared"].any():
+        return []
+    of_images = rows[~of_patients(rows)]
+    named = set(of_images["class"].unique()) - {""}
+    if of_images.empty or named and not of_images["state"].isin(DRAWN).any():
+        return []
+    has_two = rows[rows["class"] != ""].drop_duplicates(["image", "class"])["image"].duplicated().any()
+    has_own_name = "finding" in settings.model_fields_set and (len(findings) > 1 or settings.challenge)
+    if named or has_two or has_own_name:
+        return [name for name in findings if name not in {*named, settings.finding}]
+    return []
 
 
 def _refuse_data(rows: pd.DataFrame) -> None:

@@ -50,7 +50,8 @@ def _refuse_unknown_columns(sources: list[Source], context: Context) -> None:
     """A setting may be meant for any one of the tables. If it fits none, it is misspelled."""
     settings = context.settings
     known = set(map(simplify, context.columns))
-    missing = [name for name in [*settings.columns.values(), *settings.class_columns] if simplify(name) not in known]
+    class_columns = [] if settings.challenge else settings.class_columns  # a recipe's, which a table may do without
+    missing = [name for name in [*settings.columns.values(), *class_columns] if simplify(name) not in known]
     if missing and known and all(source.format in (TABLE.name, MASKS) for source in sources):
         raise UserError(
             f"No table has the column {some(missing)}, which a setting names. "

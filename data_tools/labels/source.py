@@ -69,6 +69,11 @@ def make_rows(data: pd.DataFrame | Iterable[Row]) -> pd.DataFrame:
     return rows
 
 
+def of_patients(rows: pd.DataFrame) -> pd.Series:
+    """Of rows that are attached to images, those about a whole patient or volume, even one of a single image."""
+    return rows["shared"] | (rows["name"] == "") & (rows["slice"] == "")
+
+
 def to_floats(values: Any, where: str, count: int | None = None) -> list[float]:
     try:
         found = [float(value.replace(",", ".") if isinstance(value, str) else value) for value in values]

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from data_tools.errors import UserError, some
-from data_tools.labels.source import FINDINGS, State
+from data_tools.labels.source import FINDINGS, State, of_patients
 from data_tools.notes import Notes
 from data_tools.settings import DataSettings
 from data_tools.status import Status, is_boxed, is_known, is_negative, is_unboxed
+from data_tools.task import STATED, Task
 
 
 def joined_classes(keys: pd.Series, classes: pd.Series) -> pd.Series:
@@ -27,18 +28,19 @@ def settle_status(
     settings: DataSettings,
     notes: Notes,
 ) -> pd.DataFrame:
-    """`images` with five more columns.
+    """`images` with six more columns.
 
     `status` and `label` are the image's own. `patient_ill` and `patient_label` are what is known only of
-    its patient. `assumed_negative` marks the negatives that no label speaks of.
+    its patient, and `patient_stated` is all that a patient's label names.
+    `assumed_negative` marks the negatives that no label speaks of.
     `background` marks the images that their format calls negative if they have no label.
     """
 
     def among(selected: pd.Series) -> np.ndarray:
         return images.index.isin(rows["image"][selected])
 
-    def classes(selected: pd.Series) -> pd.Series:
-        return joined_classes(rows["image"][selected], rows["class"][selected]).reindex(images.index).fillna("")
+    def classes(selected: pd.Series, column: str = "class") -> pd.Series:
+        return joined_classes(rows["image"][selected], rows[column][selected]).reindex(images.index).fillna("")
 
     finds = rows["state"].isin(FINDINGS)
     own = ~rows["shared"] | settings.inherit_labels
@@ -80,6 +82,7 @@ def settle_status(
         label=classes(finds & own),
         patient_ill=ill,
         patient_label=classes(finds & ~own),
+        patient_stated=classes(finds & of_patients(rows), "stated"),
         assumed_negative=assumed & ~among((rows["state"] != State.SILENT) & ~rows["shared"]),
     )
 
@@ -98,7 +101,7 @@ def _refuse_conflicts(images: pd.DataFrame, rows: pd.DataFrame, positive: np.nda
     )
 
 
-def patient_table(images: pd.DataFrame, negative_name: str) -> pd.DataFrame:
+def patient_table(images: pd.DataFrame, task: Task) -> pd.DataFrame:
     """A patient has the first status that any of their images has, and is negative only if all are."""
     status = images["status"]
     marks = {
@@ -113,5 +116,8 @@ def patient_table(images: pd.DataFrame, negative_name: str) -> pd.DataFrame:
     classes = classes.drop_duplicates()
     classes = classes.assign(name=(classes["label"] + "|" + classes["patient_label"]).str.split("|")).explode("name")
     patients["label"] = joined_classes(classes["group"], classes["name"]).reindex(patients.index).fillna("")
-    patients.loc[is_negative(patients["status"]), "label"] = negative_name
-    return patients.reset_index()[["group", "split", "status", "label", "cluster"]]
+    patients.loc[is_negative(patients["status"]), "label"] = task.negative
+    patients = patients[["split", "status", "label", "cluster"]]
+    if task.patient_classes:
+        patients[STATED] = images.groupby("group")["patient_stated"].max()
+    return patients.reset_index()

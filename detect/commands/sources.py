@@ -90,7 +90,9 @@ def _refuse_other_classes(run: Run, dataset: Dataset, first: Run) -> None:
     task = run.description.task
     if task != first.description.task:
         raise UserError(f"{run.path} and {first.path} predict different classes. Compare them one at a time.")
-    unknown = [name for name in dataset.task.findings if name not in [*task.findings, task.negative]]
+    unknown = [
+        name for name in dataset.task.findings if name not in [*task.findings, *task.patient_classes, task.negative]
+    ]
     # Beside all of the run's classes, a further one cannot be one of them under another name.
     maybe_renamed = not {*task.findings} <= {*dataset.task.findings}
     if unknown and maybe_renamed and has_finding(dataset.images["status"]).any():

@@ -21,12 +21,17 @@ Metrics = dict[str, Estimate]
 
 
 def classification_metrics(
-    table: pd.DataFrame, columns: Mapping[str, np.ndarray], model: str, task: Task, resamples: Resamples
+    table: pd.DataFrame,
+    columns: Mapping[str, np.ndarray],
+    model: str,
+    task: Task,
+    resamples: Resamples,
+    level: str = "image",
 ) -> Metrics:
     """For "any finding", for each class as `METRIC:CLASS`, and their means as `macro_METRIC`."""
     by_target = {
         target: target_metrics(truth.to_numpy(), columns, model, target, resamples)
-        for target, truth in task.truth(table).items()
+        for target, truth in task.truth_at(level, table).items()
         if column(model, "score", target) in columns
     }
     result = by_target.pop(ANY, {})

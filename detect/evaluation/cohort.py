@@ -8,7 +8,7 @@ import pandas as pd
 
 from data_tools.dataset.folder import Dataset
 from data_tools.status import Status, has_finding, is_boxed, is_known, is_negative
-from data_tools.task import Task
+from data_tools.task import STATED, Task
 from detect.evaluation.resampling import Resamples
 
 
@@ -21,6 +21,7 @@ class Cohort:
     patients: pd.DataFrame  # in the order of their first images
     resamples: Resamples
     numbered: bool = False  # the positions of slices are their numbers
+    of_challenge: bool = False  # the RSNA challenge's metric applies
 
     @classmethod
     def of(cls, dataset: Dataset, rows: np.ndarray, task: Task, resamples: int) -> "Cohort":
@@ -33,6 +34,7 @@ class Cohort:
             patients=_patients_of(images, dataset.patients),
             resamples=Resamples.draw(images["cluster"], resamples),
             numbered=bool(dataset.settings.get("series")),
+            of_challenge=bool(dataset.settings.get("challenge")),
         )
 
     def part(self, selected: np.ndarray) -> "Cohort":
@@ -43,6 +45,8 @@ class Cohort:
         if divided.any():
             shown = _shown_by(images, self.task).loc[patients["group"][divided]]
             patients.loc[divided, ["status", "label"]] = shown[["status", "label"]].to_numpy()
+            if STATED in patients:
+                patients.loc[divided, STATED] = ""
         return replace(self, images=images, patients=patients, resamples=self.resamples.of(selected))
 
     @cached_property

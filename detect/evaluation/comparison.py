@@ -13,7 +13,7 @@ from detect.evaluation.cohort import Cohort
 from detect.evaluation.endpoint import EndpointPoints
 from detect.evaluation.evidence import Evidence
 from detect.evaluation.intervals import OverSeeds, Uncertain
-from detect.evaluation.measure import Key, Measured, Results, always_positive, measure, metric_table
+from detect.evaluation.measure import Key, Measured, Results, baselines, measure, metric_table
 from detect.evaluation.operating import OperatingPoints
 from detect.evaluation.question import ENDPOINT, Question
 from detect.evaluation.subgroups import Division
@@ -84,7 +84,7 @@ def run_comparison(
 ) -> Comparison:
     comparison = replace(
         _compared(cohort, sources, loose_iou, question),
-        baseline=metric_table(always_positive(cohort, question.endpoint)),
+        baseline=metric_table(baselines(cohort, question.endpoint)),
         subgroups=_subgroup_table(cohort, sources, subgroups, loose_iou),
     )
     folded = []

@@ -39,7 +39,7 @@ class Evidence:
         return cls(
             scores=predictions.scores(),
             truth={
-                level: {str(target): values.to_numpy(float) for target, values in task.truth(table).items()}
+                level: {str(target): values.to_numpy(float) for target, values in task.truth_at(level, table).items()}
                 for level, table in zip(LEVELS, (images, patients), strict=True)
             },
             patient_of_image=patient_of_image,

@@ -36,7 +36,7 @@ class Scale(Enum):
     PROPORTION = auto()  # so many cases out of so many: Clopper-Pearson
     SCORE = auto()  # anything else from 0 to 1: Jeffreys, as there are no whole cases to round to
     AGREEMENT = auto()  # from -1 to 1: Jeffreys, stretched
-    RATE = auto()  # events an image: Garwood's Poisson interval
+    RATE = auto()  # events an image, or a loss: Garwood's Poisson interval
     COUNT = auto()  # no interval
 
 

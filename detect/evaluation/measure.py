@@ -8,18 +8,19 @@ import numpy as np
 import pandas as pd
 
 from data_tools.task import ANY, Task
+from detect.evaluation import challenge
 from detect.evaluation.boxes import BoxMatches
 from detect.evaluation.classification import Metrics, binary_metrics, classification_metrics, target_metrics
 from detect.evaluation.cohort import Cohort
 from detect.evaluation.endpoint import EndpointPoints
-from detect.evaluation.intervals import Estimate, Uncertain
+from detect.evaluation.intervals import Estimate, Scale, Uncertain
 from detect.evaluation.lesions import Lesions
 from detect.evaluation.operating import OperatingPoints
 from detect.evaluation.question import ENDPOINT, Endpoint
-from detect.evaluation.resampling import Resamples
+from detect.evaluation.resampling import Resamples, ratio
 from detect.evaluation.tables import LEVELS, Columns, Predictions
 
-__all__ = ["Cohort", "Key", "Measured", "Results", "always_positive", "decide", "measure", "metric_table"]
+__all__ = ["Cohort", "Key", "Measured", "Results", "baselines", "decide", "measure", "metric_table"]
 
 ALWAYS_POSITIVE = "always positive"
 
@@ -83,7 +84,11 @@ def measure(
             if endpoint:
                 found = target_metrics(endpoint.endpoint.truth(table), columns[level], model, ENDPOINT, resamples)
                 results |= _keyed(model, level, _of_endpoint(found))
-            results |= _keyed(model, level, classification_metrics(table, columns[level], model, task, resamples))
+            results |= _keyed(
+                model, level, classification_metrics(table, columns[level], model, task, resamples, level)
+            )
+        if cohort.of_challenge and (predicted := challenge.probabilities(columns["patient"], model)) is not None:
+            results |= _challenge_loss(cohort, model, predicted)
 
     matches = None
     lesions = None
@@ -97,8 +102,8 @@ def measure(
     return Measured(cohort, operating, predictions, columns, matches, results, lesions)
 
 
-def always_positive(cohort: Cohort, endpoint: Endpoint | None = None) -> Results:
-    """What calling everything positive would score."""
+def baselines(cohort: Cohort, endpoint: Endpoint | None = None) -> Results:
+    """What calling everything positive would score and, in the challenge, the best constant guess."""
     results: Results = {}
     for level in LEVELS:
         table, resamples = cohort.level(level)
@@ -106,7 +111,21 @@ def always_positive(cohort: Cohort, endpoint: Endpoint | None = None) -> Results
             results |= _keyed(ALWAYS_POSITIVE, level, _of_endpoint(_all_called(endpoint.truth(table), resamples)))
         if cohort.task.has_any:
             results |= _keyed(ALWAYS_POSITIVE, level, _all_called(cohort.task.truth(table)[ANY].to_numpy(), resamples))
-    return results
+    return results | _challenge_loss(cohort, challenge.BEST_CONSTANT) if cohort.of_challenge else results
+
+
+def _challenge_loss(cohort: Cohort, model: str, predicted: np.ndarray | None = None) -> Results:
+    """On the studies whose vertebrae are all known. Without predictions, that of the best constant."""
+    patients, resamples = cohort.level("patient")
+    truth = challenge.true_rows(patients)
+    known = ~np.isnan(truth).any(1)
+    truth = truth[known]
+    if not truth.any():
+        return {}
+    losses = challenge.losses(truth, challenge.best_constant(truth) if predicted is None else predicted[known])
+    resamples = resamples.of(known)
+    mean = ratio(resamples.total(losses), resamples.total(np.ones(len(losses))))
+    return {Key(model, "patient", challenge.METRIC): Estimate(mean, resamples.effective_patients, scale=Scale.RATE)}
 
 
 def _all_called(truth: np.ndarray, resamples: Resamples) -> Metrics:

@@ -15,7 +15,7 @@ Columns = dict[str, np.ndarray]
 LEVELS = ["image", "patient"]
 MODELS = ["detector", "classifier", "fused"]
 TITLES = {"detector": "detector", "classifier": "classifier", "fused": "fused model"}  # in sentences
-SCORE_COLUMN = re.compile(rf"({'|'.join(MODELS)})_score(:.+)?", re.DOTALL)
+SCORE_COLUMN = re.compile(rf"({'|'.join(MODELS)})_score(:.+)?|classifier_hint:.+", re.DOTALL)
 
 
 @dataclass(frozen=True)

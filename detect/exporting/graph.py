@@ -46,7 +46,10 @@ def interface(description: Description) -> dict[str, Any]:
             "classes": "[batch, D]: places in task.findings",
         },
         "classifier": {
-            "scores": [target or "any finding" for target in description.task.targets],
+            "scores": [
+                *(target or "any finding" for target in description.task.targets),
+                *(f"hint: {name}" for name in description.task.patient_classes),
+            ],
             "heat": "[batch, h, w]: class activation, to be stretched over the input",
         },
     }

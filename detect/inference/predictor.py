@@ -15,6 +15,7 @@ from data_tools.catalogue.catalogue import Catalogue, Hints
 from data_tools.catalogue.entry import Entry, Fate, grouped
 from data_tools.catalogue.files import Files, absolute
 from data_tools.catalogue.names import Pattern
+from data_tools.catalogue.series import places
 from data_tools.catalogue.survey import survey
 from data_tools.errors import UserError
 from data_tools.parallel import ahead, cores, in_background
@@ -93,6 +94,7 @@ class Predictor:
         """For evenly spaced slices in order, such as a `[slices, H, W]` volume."""
         items = self._from_arrays(slices, units)
         entries = [item.entry for item in items]
+        self._mark_places(entries)
         if self._reads_neighbours and items:
             items = list(with_neighbours(items, entries, upright=True))
         return [result for chunk in self._in_series([self._batches(items)], entries) for result in chunk]
@@ -135,6 +137,7 @@ class Predictor:
         """The results of a catalogue's images. Those that cannot be decoded or mapped become failed entries."""
         preprocessing = self.description.preprocessing
         images = catalogue.having(Fate.IMAGE)
+        self._mark_places(images)
         if self._reads_neighbours or self.description.plan.rescore:
             images = in_slice_order(images)
         with ThreadPoolExecutor(cores()) as pool:
@@ -147,6 +150,12 @@ class Predictor:
                 return
             with closing(in_background(chunks)) as coming, ThreadPoolExecutor(_CHUNKS_SCORED) as scorers:
                 yield from self._in_series(ahead(scorers, self._batches, coming, _CHUNKS_SCORED + 1), images)
+
+    def _mark_places(self, images: Sequence[Entry]) -> None:
+        if self.description.class_places.log_ratios:
+            found = places([(entry.group, entry.series) for entry in images], [entry.position for entry in images])
+            for entry, place in zip(images, found.tolist(), strict=True):
+                entry.place = place
 
     def _in_series(self, chunks: Iterable[list[_Batch]], images: Sequence[Entry]) -> Iterator[list[Result]]:
         """Where slices are rescored, a chunk's last one waits for the next chunk."""
@@ -208,7 +217,8 @@ class Predictor:
     def _interpreted(self, items: list[Item], outputs: Outputs) -> Iterator[Result]:
         task = self.description.task
         scored = interpret(outputs, [item.placement for item in items], task)
-        columns = {name: values.tolist() for name, values in self.operating.apply(scored.scores, task).items()}
+        scores = self.description.class_places.adjust(scored.scores, np.array([item.entry.place for item in items]))
+        columns = {name: values.tolist() for name, values in self.operating.apply(scores, task).items()}
         for number, item in enumerate(items):
             row = {name: values[number] for name, values in columns.items()}
             boxes = scored.boxes(number, task, self.operating.box_threshold()) if "detector" in self.models else []
@@ -230,13 +240,13 @@ class Predictor:
 
 def _in_given_order(results: list[Result], paths: Sequence[str | Path]) -> list[Result]:
     """A series is scored in slice order, but a caller pairs results with paths. Within a path, the order stays."""
-    places = {absolute(path): place for place, path in enumerate(dict.fromkeys(paths))}
+    turns = {absolute(path): turn for turn, path in enumerate(dict.fromkeys(paths))}
 
-    def place_of(result: Result) -> int:
+    def turn_of(result: Result) -> int:
         file = Path(result.item.path)
-        return next(places[path] for path in (file, *file.parents) if path in places)
+        return next(turns[path] for path in (file, *file.parents) if path in turns)
 
-    return sorted(results, key=place_of)
+    return sorted(results, key=turn_of)
 
 
 def failures(root: Path, catalogue: Catalogue) -> list[Failure]:

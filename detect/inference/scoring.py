@@ -52,7 +52,7 @@ class Found:
 class Scored:
     """A batch's results."""
 
-    scores: dict[str, np.ndarray]  # the `_score` columns
+    scores: dict[str, np.ndarray]  # the `_score` and `_hint` columns
     found: list[Found]  # for each image, from the detector
     heat: np.ndarray | None  # `[B, h, w]`, from the classifier
 
@@ -73,12 +73,14 @@ def interpret(outputs: Outputs, placements: Sequence[Placement], task: Task) -> 
     found: list[Found] = []
     heat = None
     for model, output in outputs.items():
+        names = [column(model, "score", target) for target in task.targets]
         if isinstance(output, Detections):
             found, values = _from_boxes(output, placements, task)
         else:
             heat = output.heat
             values = list(output.scores.T)
-        scores |= {column(model, "score", target): value for target, value in zip(task.targets, values, strict=True)}
+            names += [column(model, "hint", name) for name in task.patient_classes]
+        scores |= dict(zip(names, values, strict=True))
     return Scored(scores, found, heat)
 
 
@@ -152,7 +154,11 @@ def predict_rows(
             return rescored([held[place] for place in places], plan.exclusive_boxes)
 
         outputs = (joined([in_context(row) for row in batch]) for batch in _batches(rows, _RESCORED_AT_ONCE))
-    return _predictions(outputs, source, rows, description.task)
+    found = _predictions(outputs, source, rows, description.task)
+    if not description.class_places.log_ratios:
+        return found
+    adjusted = description.class_places.adjust(found.scores(), dataset.places[rows])
+    return Predictions(found.images.assign(**adjusted), found.boxes)
 
 
 def _batches(rows: np.ndarray, size: int) -> list[list[int]]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from data_tools.task import Task
+from data_tools.task import ANY, Task
 from detect.models import scores
 from detect.models.backbone import Backbone
 from detect.models.layers import Normalize, full_precision, image_loss, pool
@@ -16,12 +16,13 @@ from detect.models.specification import CLASSIFIER, Blueprint, Specification
 
 _COARSEST_STRIDE = 32
 _INITIAL_SPREAD = 0.01  # of the last layer's weights, so that every class starts about as likely
+_HINT_LOSS_WEIGHT = 0.5  # finding comes first
 _RULED_OUT = -1e4  # a log-probability
 
 
 def output_names(task: Task) -> list[str]:
     """What a classifier has a logit for. Under a softmax, "any finding" is the sum of the finding classes."""
-    return task.classes if task.softmax else task.targets
+    return [*(task.classes if task.softmax else task.targets), *task.patient_classes]
 
 
 class Head(nn.Module, ABC):
@@ -67,7 +68,8 @@ class Classifier(Network):
         self.task = task
         self.soften_logits = soften_logits
         names = output_names(task)
-        is_finding = [name in task.findings or len(names) == 1 for name in names]
+        self.first_hint = len(names) - len(task.patient_classes)
+        is_finding = [name in task.findings or name == ANY and self.first_hint == 1 for name in names]
         self.register_buffer("is_finding", torch.tensor(is_finding), persistent=False)
 
     def _features(self, images: Tensor) -> Tensor:
@@ -82,25 +84,33 @@ class Classifier(Network):
             return Classification(scores.sigmoid(self.log_odds(logits), self.soften_logits), heat)
 
     def log_odds(self, logits: Tensor) -> Tensor:
-        """Of each of the task's targets."""
+        """Of each of the task's targets, and then of its patient classes."""
         if not self.task.softmax:
             return logits
-        of_classes = scores.class_log_odds(logits)
-        if not self.task.has_any:
-            return of_classes
-        return torch.cat([scores.log_odds(logits, self.is_finding), of_classes], 1)
+        of_classes = logits[:, : self.first_hint]
+        parts = [scores.class_log_odds(of_classes)]
+        if self.task.has_any:
+            parts.insert(0, scores.log_odds(of_classes, self.is_finding[: self.first_hint]))
+        if self.task.patient_classes:
+            parts.append(logits[:, self.first_hint :].double())
+        return torch.cat(parts, 1)
 
     def losses(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
         features = self._features(images)
         with full_precision(images):
             logits = self.head(features)
+        losses = {"image": self._image_loss(logits[:, : self.first_hint], targets.truth)}
+        if self.task.patient_classes:
+            losses["hints"] = _HINT_LOSS_WEIGHT * image_loss(logits[:, self.first_hint :], targets.hints)
+        return losses
+
+    def _image_loss(self, logits: Tensor, truth: Tensor) -> Tensor:
         if not self.task.softmax:
-            return {"image": image_loss(logits, targets.truth)}
-        truth = targets.truth[:, -len(self.task.classes) :]
+            return image_loss(logits, truth)
+        truth = truth[:, -len(self.task.classes) :]
         # A positive image of no stated class may be of any finding class.
-        allowed = torch.where(truth < 0, self.is_finding, truth > 0)
-        log_likelihood = functional.log_softmax(logits, 1).masked_fill(~allowed, _RULED_OUT).logsumexp(1)
-        return {"image": -log_likelihood.mean()}
+        allowed = torch.where(truth < 0, self.is_finding[: self.first_hint], truth > 0)
+        return -functional.log_softmax(logits, 1).masked_fill(~allowed, _RULED_OUT).logsumexp(1).mean()
 
     def class_rows(self) -> ClassRows:
         healthy = self.task.negative if self.task.softmax else None

@@ -16,7 +16,7 @@ class Detections(NamedTuple, Generic[Array]):
 
 
 class Classification(NamedTuple, Generic[Array]):
-    scores: Array  # [B, len(Task.targets)], float64
+    scores: Array  # [B, K], float64: of Task.targets, and then the hints of Task.patient_classes
     heat: Array  # [B, h, w], the class activation map of the likeliest finding
 
 

@@ -12,6 +12,7 @@ from data_tools.catalogue.catalogue import Catalogue
 from data_tools.catalogue.entry import Fate
 from data_tools.files import write_text
 from data_tools.tables import CORNERS, write_table
+from detect.evaluation.challenge import submission
 from detect.evaluation.linking import link_boxes
 from detect.evaluation.tables import Predictions
 from detect.inference.predictor import Predictor, failures
@@ -21,7 +22,7 @@ from detect.outputs.linking import finding_table
 from detect.outputs.patients import decision_columns, patient_table
 from detect.outputs.unfamiliar import with_unfamiliar
 
-TABLE_FILES = ("images.csv", "boxes.csv", "patients.csv", "findings.csv", "coco.json")
+TABLE_FILES = ("images.csv", "boxes.csv", "patients.csv", "findings.csv", "coco.json", "submission.csv")
 _ABOUT = ["result", "group", "series", "position", "width", "height", "overlay", "error"]  # after the scores
 
 
@@ -63,6 +64,8 @@ class Writer:
         write_table(folder / "patients.csv", patients)
         write_table(folder / "findings.csv", finding_table(scored, boxes))
         write_text(folder / "coco.json", json.dumps(_coco_results(boxes, task.findings)))
+        if self.predictor.description.config.challenge and (rows := submission(patients)) is not None:
+            write_table(folder / "submission.csv", rows)
         return Predicted(images, boxes, patients, failed)
 
     def _with_failures(self, scored: pd.DataFrame, failed: list[Failure]) -> pd.DataFrame:

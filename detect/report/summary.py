@@ -19,6 +19,7 @@ NAMES = {
     "ppv": "PPV (precision)",
     "npv": "NPV",
     "f1": "F1",
+    "challenge_log_loss": "Challenge's weighted log loss",
     "brier": "Brier score",
     "box_on_finding": "True positives with a box on the finding",
     "class_accuracy": "Accuracy over all classes",

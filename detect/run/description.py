@@ -7,9 +7,10 @@ from data_tools.settings import Settings
 from data_tools.task import Task
 from detect.config import Config, ModelName, Plan
 from detect.evaluation.operating import OperatingPoints
+from detect.run.class_places import ClassPlaces
 from detect.run.graph import Graph
 
-FORMAT = 3
+FORMAT = 4
 PATH_SETTINGS = ("label_files", "subfolder")  # they act in `prepare`, and are left out of a run
 STORED_WEIGHTS = "sha256:"  # in a run, a file of pretrained weights is this and the start of its hash
 _NAMED_WEIGHTS = ("pretrained", "none", "coco")
@@ -43,6 +44,7 @@ class Description(Settings):
     fingerprint: str  # of the dataset
     saw: dict[str, int]  # training images by status
     lineage: list[Ancestor] = []  # the parent first
+    class_places: ClassPlaces = ClassPlaces()
     versions: dict[str, str]
     graphs: dict[str, Graph] = {}  # by model. Without them a CPU predicts in torch
     operating: OperatingPoints | None = None  # stored last: a run without it is unfinished

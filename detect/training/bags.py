@@ -17,6 +17,7 @@ from data_tools.status import has_finding, is_known
 _LONGEST_BAG = 128  # images. A longer series is thinned evenly: its slices are thin, so a finding is on several
 _USUAL_SHARE = 0.2  # of an ill patient's images that show the finding, where no patient's labels tell
 _SURE_PART = 0.6  # of the images that are expected to be positive, and of those expected to be negative
+_SURE_NEGATIVE = 0.6
 _NEAR_THE_TOP = 0.6  # of the bag's best score
 
 
@@ -79,7 +80,7 @@ def sure_ends(scores: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]
     """The places in a bag to take for positive, and for negative, if about `share` of it shows the finding."""
     order = np.argsort(-scores, kind="stable")
     top = order[: max(1, round(_SURE_PART * share * len(scores)))]
-    negatives = int(_SURE_PART * (1 - share) * len(scores))
+    negatives = int(_SURE_NEGATIVE * (1 - share) * len(scores))
     bottom = order[max(len(top), len(order) - negatives) :]
     near_the_top = scores >= _NEAR_THE_TOP * scores.max()
     return top[near_the_top[top]], bottom

@@ -20,8 +20,9 @@ from detect.models.factory import build
 from detect.models.pretrained import IMAGENET_STATISTICS, input_statistics
 from detect.models.registry import classifier_named, detector_named
 from detect.run import Description, places
+from detect.run.class_places import ClassPlaces
 from detect.training.fit import Start
-from detect.training.parts import assign_folds, make_parts, taught_task
+from detect.training.parts import assign_folds, make_parts, taught_task, teaching_images
 from detect.training.plan import DETECTOR_SETTINGS, make_plan
 
 _STATISTICS_IMAGES = 2000  # enough for a mean and a deviation
@@ -43,7 +44,8 @@ def describe(dataset: Dataset, out: Path, config: Config, start: Start, machine:
     models = _models(dataset, config, classifier.takes_backbone)
     assign_folds(dataset, config)
     rows = dataset.rows("train")
-    task = taught_task(dataset.task, dataset.images.iloc[rows])
+    task = taught_task(dataset.task, teaching_images(dataset, config))
+    task = task.model_copy(update={"patient_classes": _taught_patient_classes(dataset, models)})
     Endpoint.parse(config.endpoint, task)  # a wrong class name should not wait for `compare`
     if dropped := [name for name in dataset.task.findings if name not in task.findings]:
         say(f"No training image shows {some(dropped, 20)}, so the run will not predict that.")
@@ -84,6 +86,7 @@ def describe(dataset: Dataset, out: Path, config: Config, start: Start, machine:
         fingerprint=dataset.fingerprint,
         saw=dataset.images["status"].iloc[make_parts(dataset, None, plan)[0].train].value_counts().to_dict(),
         lineage=parent.lineage() if parent else [],
+        class_places=ClassPlaces.learn(dataset, task),
         versions=_versions() | {"machine": machine.name},
     )
     _try_out(description, "none" if parent else places.located_weights(start.weights))
@@ -98,6 +101,17 @@ def _models(dataset: Dataset, config: Config, has_backbone: bool) -> list[ModelN
         raise UserError(f"{why}, so no detector can be trained. Leave out --only detector.")
     say(f"{why}: training the classifier alone.")
     return ["classifier"]
+
+
+def _taught_patient_classes(dataset: Dataset, models: list[ModelName]) -> list[str]:
+    names = dataset.task.patient_classes
+    if names and "classifier" not in models:
+        say(f"The classifier learns the patients' classes, so without it the run will not predict {some(names, 20)}.")
+        return []
+    truth = dataset.task.patient_class_truth(dataset.patients[dataset.patients["split"] == "train"])
+    if dropped := [name for name in names if not truth[name].sum()]:
+        say(f"No training patient has {some(dropped, 20)}, so the run will not predict that.")
+    return [name for name in names if name not in dropped]
 
 
 def _try_out(description: Description, weights: str) -> None:

@@ -42,8 +42,10 @@ class Sample:
     boxes: np.ndarray
     classes: np.ndarray
     valid: np.ndarray
+    drawn: np.ndarray
     complete: np.ndarray
     truth: np.ndarray
+    hints: np.ndarray
     ignored: np.ndarray
 
 
@@ -98,6 +100,7 @@ class Samples(torch.utils.data.Dataset):
         # Where findings seldom come together, what lies around a guessed one is background.
         self.guesses_are_complete = bool((counts == 1).sum() >= _MOSTLY * (counts > 0).sum())
         self.patient_truth = _truth_of_an_ill_image(dataset.patients, task)
+        self.hints = _hints(dataset.patients, task)
         self.patient_of = pd.Index(dataset.patients["group"]).get_indexer(dataset.images["group"])
         self.is_positive = has_finding(dataset.images["status"]).to_numpy()
         healthy = pd.DataFrame({"status": [Status.NEGATIVE], "label": [task.negative]})
@@ -129,13 +132,18 @@ class Samples(torch.utils.data.Dataset):
             view = augmentation(view, seed=int(random.integers(2**31)))
         if margin:
             view = trim(view, margin)
+        truth = self._truth(label, view)
+        hints = self.hints[self.patient_of[draw.row]]
+        shows_finding = self.task.has_any and truth[self.task.targets.index(ANY)] == 1
         return Sample(
             pixels=view.pixels,
             boxes=_padded(view.boxes.corners, self.most_boxes, np.float32),
             classes=_padded(view.boxes.classes, self.most_boxes, np.int64),
             valid=np.arange(self.most_boxes) < len(view.boxes),
+            drawn=np.array(draw.guess is None),
             complete=np.array(complete),
-            truth=self._truth(label, view),
+            truth=truth,
+            hints=hints if shows_finding else np.full_like(hints, _UNKNOWN),
             ignored=_padded(view.ignored.corners, self.most_ignored, np.float32),
         )
 
@@ -174,6 +182,12 @@ def _truth_of_an_ill_image(patients: pd.DataFrame, task: Task) -> np.ndarray:
     is_class = np.array(task.targets) != ANY
     has_several = patients["label"].str.contains("|", regex=False).to_numpy(bool)
     return np.where(has_several[:, None] & is_class & (truth == 1), _UNKNOWN, truth)
+
+
+def _hints(patients: pd.DataFrame, task: Task) -> np.ndarray:
+    """For each patient. A finding of theirs is as likely to be of one of their classes as of another."""
+    truth = task.patient_class_truth(patients)
+    return truth.div(truth.sum(axis=1).clip(lower=1), axis=0).fillna(_UNKNOWN).to_numpy(np.float32)
 
 
 def _padded(values: np.ndarray, length: int, dtype: type) -> np.ndarray:

@@ -125,6 +125,12 @@ def _as_checked(dataset: Dataset, config: Config) -> pd.DataFrame:
     return images.assign(status=images["status"].mask(ill, Status.POSITIVE), label=images["label"].mask(ill, labels))
 
 
+def teaching_images(dataset: Dataset, config: Config) -> pd.DataFrame:
+    """Those of training. Without boxes, an ill patient's images teach the classes of that patient."""
+    images = dataset.images if dataset.task.has_boxes else _as_checked(dataset, config)
+    return images.iloc[dataset.rows("train")]
+
+
 def taught_task(task: Task, images: pd.DataFrame) -> Task:
     """Without the classes that none of the training `images` shows: a score for one would be noise."""
     labels = images["label"][has_finding(images["status"])].unique()

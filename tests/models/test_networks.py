@@ -49,12 +49,14 @@ def images():
     return torch.rand(2, BLUEPRINT.channels, HEIGHT, WIDTH, generator=torch.Generator().manual_seed(0))
 
 
-def targets(boxes=True, complete=True, ignored=()):
+def targets(boxes=True, complete=True, ignored=(), drawn=True):
     return Targets(
         boxes=torch.tensor([[[4.0, 4, 30, 30], [40, 20, 44, 23]], [[0, 0, 0, 0], [0, 0, 0, 0]]]),
         classes=torch.tensor([[0, 2], [0, 0]]),
         valid=torch.tensor([[boxes, boxes], [False, False]]),
+        drawn=torch.tensor([drawn, drawn]),
         complete=torch.tensor([complete, complete]),
+        hints=torch.zeros(2, 0),
         truth=torch.zeros(2, len(BLUEPRINT.task.targets)),
         ignored=torch.tensor(ignored, dtype=torch.float).view(1, len(ignored), 4).expand(2, -1, -1),
     )

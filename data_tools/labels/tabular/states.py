@@ -40,7 +40,7 @@ def read_statements(
 ) -> Statements:
     """`drawn` marks the rows that have a box."""
     if settings.class_columns and not drawn.any() and _has_class_columns(table, settings):
-        return _from_class_columns(require(table, origin, settings.class_columns), origin, settings)
+        return _from_class_columns(require(table, origin, settings.class_columns), roles, origin, settings)
     says_nothing_else = "class" not in roles and "present" not in roles and not drawn.any()
     if says_nothing_else and (name := _health_column(table, settings)):
         return _from_health_column(table[name], origin, settings)
@@ -112,7 +112,7 @@ def _has_class_columns(table: pd.DataFrame, settings: DataSettings) -> bool:
     return not set(map(simplify, table)).isdisjoint(map(simplify, settings.class_columns))
 
 
-def _from_class_columns(table: pd.DataFrame, origin: str, settings: DataSettings) -> Statements:
+def _from_class_columns(table: pd.DataFrame, roles: Roles, origin: str, settings: DataSettings) -> Statements:
     names = settings.class_columns
     cells = plain_classes(table[names].stack().droplevel(1), origin)
     declared = _declared_unknown(cells, settings)
@@ -121,7 +121,18 @@ def _from_class_columns(table: pd.DataFrame, origin: str, settings: DataSettings
     present = pd.Series(np.select([classes != "", (flags == 0).all(1)], [1, 0], np.nan), table.index)
     if (health := _health_column(table, settings)) and health not in names:
         present = present.mask(present.isna() & (_flags(plain_classes(table[health], origin), origin) == 1), 0)
-    return Statements(classes, present, pd.Series((flags < 0).any(1), table.index), [])
+    uncertain = pd.Series((flags < 0).any(1), table.index)
+    overall = roles.get("present", "")
+    if not overall or not is_flag_column(table[overall]):
+        return Statements(classes, present, uncertain, [])
+    said = _flags(plain_classes(table[overall], origin), origin)
+    if (clash := (said == 0) & (classes != "")).any():
+        row = clash.idxmax()
+        raise UserError(
+            f"{origin}, row {row}: {overall} says that there is no finding, and the row has {classes[row]}. Correct "
+            f"it or, if {overall} is about something else, add --set extra_columns={overall}."
+        )
+    return Statements(classes, said.mask(said < 0).fillna(present), uncertain | (said < 0), [overall])
 
 
 def _health_column(table: pd.DataFrame, settings: DataSettings) -> str:

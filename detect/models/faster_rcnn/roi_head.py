@@ -86,5 +86,5 @@ class BoxHead(nn.Module):
         count = foreground.sum().clamp(min=len(regions))
         return {
             "class": quality_loss(logits, quality, (may_be_background | foreground)[..., None]) / count,
-            "box": box_loss(boxes, true, foreground) / count,
+            "box": box_loss(boxes, true, foreground & targets.drawn[:, None]) / count,
         }

@@ -76,7 +76,7 @@ class ProposalNetwork(nn.Module):
         total = quality.sum().clamp(min=_LEAST_QUALITY)
         return {
             "objectness": quality_loss(anchors.objectness, wanted, background | (wanted > 0)) / total,
-            "proposal_box": box_loss(self._boxes(anchors, index), true, quality) / total,
+            "proposal_box": box_loss(self._boxes(anchors, index), true, quality * targets.drawn[:, None]) / total,
         }
 
     @torch.no_grad()
