@@ -58,6 +58,7 @@ class Config(DataSettings, PixelSettings):
     classifier_learning_rate: float | None = Field(None, gt=0)
     weight_decay: float = Field(0.05, ge=0)
     freeze_depthwise: bool | None = None
+    average_weights: bool | None = None
     hard_negatives: bool | None = None
     guess_labels: bool | None = None
     most_images: int | None = Field(None, ge=1)
@@ -116,6 +117,7 @@ class Plan(Settings):
     exclusive_boxes: bool = False
     last_stride: int = WHOLE_BACKBONE
     freeze_depthwise: bool = False
+    average_weights: bool = False
     segments: bool = False
     normed_features: bool = False
     classifier_learning_rate: float | None = None

@@ -36,7 +36,7 @@ def demo(
     )
     say("3/5 detect train")
     # From random weights, so that the demo needs no network.
-    settings = {"weights": "none", "negatives_per_positive": 1, "crop": 0, "guess_labels": True}
+    settings = {"weights": "none", "negatives_per_positive": 1, "crop": 0}
     train(
         dataset.path,
         out / "run",

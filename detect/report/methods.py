@@ -55,6 +55,11 @@ def _guesses(runs: Sequence[Run], model: str) -> pd.DataFrame:
     return counts if counts.to_numpy().any() else counts[:0]
 
 
+def _is_averaged(history: pd.DataFrame, model: str) -> bool:
+    """Whether a kept checkpoint of the model is a mean of weights."""
+    return "averaged" in history and bool(len(history.query("model == @model and best == 1 and averaged == 1")))
+
+
 # No value can hold a line break, so none can start a paragraph or a heading.
 _TEXTS = Environment(
     loader=PackageLoader("detect.report"),
@@ -63,6 +68,7 @@ _TEXTS = Environment(
     finalize=lambda value: re.sub(r"\s+", " ", str(value)),
 )
 _TEXTS.globals.update(counted=counted, guesses=_guesses, TITLES=TITLES)
+_TEXTS.tests.update(averaged=_is_averaged)
 _TEXTS.filters.update(n="{:,}".format, g="{:g}".format, threshold=_threshold_text, listed=_listed, span=_span)
 _TEXTS.filters.update(percent=lambda share, digits=0: f"{share:.{digits}%}")
 

@@ -16,9 +16,11 @@ from data_tools.status import has_finding, is_known
 
 _LONGEST_BAG = 128  # images. A longer series is thinned evenly: its slices are thin, so a finding is on several
 _USUAL_SHARE = 0.2  # of an ill patient's images that show the finding, where no patient's labels tell
-_SURE_PART = 0.6  # of the images that are expected to be positive, and of those expected to be negative
-_SURE_NEGATIVE = 0.6
-_NEAR_THE_TOP = 0.6  # of the bag's best score
+_MOST_POSITIVE = 1.5  # times as many images as are expected to show the finding
+# Scores, as shares of the bag's best.
+_LEAST_POSITIVE = 0.35
+_MOST_NEGATIVE = 0.5
+_TINY = 1e-12
 
 
 class Bag(NamedTuple):
@@ -36,6 +38,7 @@ class Guess:
     row: int
     positive: bool
     boxes: tuple[GuessedBox, ...] = ()
+    sureness: float = 1  # of a positive: the share of a true one's score that it is to get
 
     def __post_init__(self) -> None:
         self.boxes = tuple(GuessedBox(tuple(corners), kind) for corners, kind in self.boxes)  # JSON gives lists
@@ -47,11 +50,6 @@ def unlocated(dataset: Dataset) -> pd.Series:
     ill = dataset.patients["group"][has_finding(dataset.patients["status"])]
     located = images["group"][has_finding(images["status"])]
     return ~is_known(images["status"]) & images["group"].isin(ill) & ~images["group"].isin(located)
-
-
-def needs_guesses(dataset: Dataset) -> bool:
-    """Whether no training image is known to show a finding. Beside a few that are, guesses can do harm."""
-    return not has_finding(dataset.images["status"].iloc[dataset.rows("train")]).any()
 
 
 def patient_bags(dataset: Dataset, rows: np.ndarray, most_images: int | None) -> list[Bag]:
@@ -76,11 +74,19 @@ def positive_share(images: pd.DataFrame) -> float:
     return float(shares[shares > 0].median()) if shares.any() else _USUAL_SHARE
 
 
-def sure_ends(scores: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """The places in a bag to take for positive, and for negative, if about `share` of it shows the finding."""
-    order = np.argsort(-scores, kind="stable")
-    top = order[: max(1, round(_SURE_PART * share * len(scores)))]
-    negatives = int(_SURE_NEGATIVE * (1 - share) * len(scores))
-    bottom = order[max(len(top), len(order) - negatives) :]
-    near_the_top = scores >= _NEAR_THE_TOP * scores.max()
-    return top[near_the_top[top]], bottom
+def with_neighbours(scores: np.ndarray) -> np.ndarray:
+    """Of consecutive slices. A false alarm seldom goes on into the next one."""
+    return np.convolve(np.pad(scores, 1), [0.25, 0.5, 0.25], "valid")
+
+
+def guess_bag(scores: np.ndarray, share: float) -> np.ndarray:
+    """How sure each image of a bag is to show the finding, if about `share` of them do. NaN where nothing is guessed.
+
+    The best image is taken for positive, however weak its score: that is what the patient's label tells. Those near it
+    keep their order, or the faint slices at a finding's ends would learn to score as high as its middle.
+    """
+    ranks = np.argsort(np.argsort(-scores, kind="stable"))
+    of_best = (scores + _TINY) / (scores.max() + _TINY)
+    positive = (ranks < max(1, round(_MOST_POSITIVE * share * len(scores)))) & (of_best > _LEAST_POSITIVE)
+    negative = (of_best < _MOST_NEGATIVE) | (ranks >= len(scores) / 2)
+    return np.select([positive, negative], [of_best**2, 0], np.nan)

@@ -55,9 +55,16 @@ def write_history(run: Run) -> None:
 
 
 def save_checkpoint(
-    path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, best: Weights, progress: Progress
+    path: Path,
+    network: nn.Module,
+    averaged: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    best: Weights,
+    progress: Progress,
 ) -> None:
     tensors = {f"now/{name}": value for name, value in snapshot(network).items()}
+    if progress.averaged:
+        tensors |= {f"averaged/{name}": value for name, value in snapshot(averaged).items()}
     if progress.stale_checks:
         tensors |= {f"best/{name}": value for name, value in best.items()}
     for number, state in optimizer.state_dict()["state"].items():
@@ -65,17 +72,18 @@ def save_checkpoint(
     save(path, tensors, progress)
 
 
-def load_checkpoint(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer) -> Weights:
-    """Restore the network and the optimiser, and return the best weights so far."""
+def load_checkpoint(path: Path, network: nn.Module, averaged: nn.Module, optimizer: torch.optim.Optimizer) -> Weights:
+    """Restore the network, its average and the optimiser, and return the best weights so far."""
     parts: dict[str, Weights] = {}
     for key, value in load_file(path).items():
         part, _, name = key.rpartition("/")
         parts.setdefault(part, {})[name] = value
     network.load_state_dict(parts["now"])
+    averaged.load_state_dict(parts.get("averaged") or parts["now"])
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     for number, parameter in enumerate(parameters):
         for name, value in parts.get(f"optimizer/{number}", {}).items():
             # Fused AdamW walks memory, so its moments must be laid out like their parameter.
             laid_out = value.to(parameter.device) if name == "step" else torch.empty_like(parameter).copy_(value)
             optimizer.state[parameter][name] = laid_out.clone()
-    return parts.get("best") or snapshot(network)
+    return parts.get("best") or snapshot(averaged)

@@ -31,6 +31,7 @@ from detect.models.network import Network
 from detect.models.specification import DETECTOR
 from detect.run import Description
 from detect.run.places import located_weights
+from detect.training.callbacks.averaging import Averaging
 from detect.training.callbacks.budget import Budget
 from detect.training.callbacks.guessing import Guessing
 from detect.training.callbacks.metrics import LOG_EVERY, Losses, Validation
@@ -128,15 +129,16 @@ def _may_be_graphed(job: Job) -> bool:
 def _callbacks(job: Job, network: Network, budget: Budget, others: list[Callback]) -> list[Callback]:
     """In the order in which they run. Checkpoints come last, so that they know if any other has asked to stop."""
     losses = Losses(job, budget)
-    validation = Validation(job, network, budget)
-    guessing = Guessing(job, network, budget) if job.bags else None
-    stopping = EarlyStopping(network, validation, budget.progress, job.plan.patience, guessing)
-    callbacks = [budget, Reseeding(job, budget.progress), losses, validation, stopping]
+    averaging = Averaging(network, budget)
+    validation = Validation(job, averaging.network, budget)
+    guessing = Guessing(job, averaging, budget) if job.bags else None
+    stopping = EarlyStopping(averaging.network, validation, budget.progress, job.plan.patience, guessing)
+    callbacks = [budget, Reseeding(job, budget.progress), losses, averaging, validation, stopping]
     if guessing:
         callbacks.append(guessing)
     if job.plan.hard_negatives and job.kind.role.finds_boxes:
         callbacks.append(Mining(job, network, budget))
-    return [*callbacks, *others, Checkpoints(job, budget, losses, stopping)]
+    return [*callbacks, *others, Checkpoints(job, budget, losses, averaging, stopping)]
 
 
 def _trainer(job: Job, callbacks: list[Callback], loggers: Sequence[Logger]) -> Trainer:

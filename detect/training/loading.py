@@ -43,6 +43,7 @@ class Sample:
     classes: np.ndarray
     valid: np.ndarray
     drawn: np.ndarray
+    sureness: np.ndarray
     complete: np.ndarray
     truth: np.ndarray
     hints: np.ndarray
@@ -133,6 +134,7 @@ class Samples(torch.utils.data.Dataset):
         if margin:
             view = trim(view, margin)
         truth = self._truth(label, view)
+        sureness = draw.guess.sureness if draw.guess else 1
         hints = self.hints[self.patient_of[draw.row]]
         shows_finding = self.task.has_any and truth[self.task.targets.index(ANY)] == 1
         return Sample(
@@ -140,9 +142,10 @@ class Samples(torch.utils.data.Dataset):
             boxes=_padded(view.boxes.corners, self.most_boxes, np.float32),
             classes=_padded(view.boxes.classes, self.most_boxes, np.int64),
             valid=np.arange(self.most_boxes) < len(view.boxes),
-            drawn=np.array(draw.guess is None),
+            drawn=np.array(not (draw.guess and draw.guess.boxes)),
+            sureness=np.array(sureness, np.float32),
             complete=np.array(complete),
-            truth=truth,
+            truth=np.where(truth == 1, sureness, truth).astype(np.float32),
             hints=hints if shows_finding else np.full_like(hints, _UNKNOWN),
             ignored=_padded(view.ignored.corners, self.most_ignored, np.float32),
         )

@@ -11,7 +11,7 @@ from data_tools.errors import UserError, some
 from data_tools.status import Status, has_finding, is_boxed, is_known, is_negative
 from data_tools.task import Task
 from detect.config import Config, Plan
-from detect.training.bags import Bag, needs_guesses, patient_bags, unlocated
+from detect.training.bags import Bag, patient_bags, unlocated
 
 _NO_FOLD = -1  # of the validation and test splits
 # A check scores enough images to tell checkpoints apart, and no fewer positives than make a metric at all.
@@ -119,8 +119,6 @@ def _as_checked(dataset: Dataset, config: Config) -> pd.DataFrame:
     if config.guess_labels is False:
         return images
     ill = unlocated(dataset)
-    if not (config.guess_labels or needs_guesses(dataset)):
-        ill &= images["split"] != "train"
     labels = images["group"].map(dataset.patients.set_index("group")["label"])
     return images.assign(status=images["status"].mask(ill, Status.POSITIVE), label=images["label"].mask(ill, labels))
 

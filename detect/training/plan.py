@@ -14,7 +14,7 @@ from data_tools.tables import CORNERS
 from detect.config import WHOLE_BACKBONE, Config, Plan, window_share
 from detect.machine import Machine
 from detect.models.specification import Specification
-from detect.training.bags import needs_guesses, unlocated
+from detect.training.bags import unlocated
 from detect.training.sampling import epoch_size
 from detect.training.series import share_going_on, share_with_neighbours, slice_spacing
 from detect.training.sizes import USUAL_SIDE, box_sides, choose_size, round_side, training_rows
@@ -115,10 +115,7 @@ class _Planner:
         unboxed = int(is_unboxed(self.status).sum()) if self.dataset.task.has_boxes else 0
         if not patients and not unboxed:
             return 0
-        if needs_guesses(self.dataset):
-            guess = self.choose("guess_labels", True, "only patients are known to have a finding")
-        else:
-            guess = self.choose("guess_labels", False, "some images are known to show a finding")
+        guess = self.choose("guess_labels", True, "some findings are known of a patient or an image, but not located")
         return patients if guess else 0
 
     def choose_slices(self) -> None:
@@ -253,6 +250,7 @@ class _Planner:
             epochs = round(np.clip(images / each, 1, most))
             reason = f"about {epochs * each:,} images; --minutes bounds by the clock instead"
             epochs = self.choose("epochs", epochs, reason)
+        self.choose("average_weights", True, "after 30 epochs, a mean of weights does better than the latest")
         self.choose("patience", max(10, (epochs or 0) // 3), "checks without gain before stopping early")
         return epochs
 

@@ -43,6 +43,7 @@ class Progress:
     images_seen: int = 0
     seconds: float = 0
     step_seconds: float = 0  # without validation, mining and checkpoints
+    averaged: int = 0  # how many steps' weights are in the average
     best_score: float | None = None
     stale_checks: int = 0
     check_seconds: float = 0  # what the last validation and checkpoint took

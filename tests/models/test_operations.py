@@ -79,7 +79,15 @@ def test_a_map_need_only_touch_every_row_and_column_of_a_box():
         yes = torch.tensor([[True]])
         box = torch.tensor([[[8.0, 8, 32, 32]]])
         targets = Targets(
-            box, yes.long(), yes, yes[0], torch.tensor([complete]), yes.float(), torch.zeros(1, 0), torch.zeros(1, 0, 4)
+            box,
+            yes.long(),
+            yes,
+            yes[0],
+            torch.ones(1),
+            torch.tensor([complete]),
+            yes.float(),
+            torch.zeros(1, 0),
+            torch.zeros(1, 0, 4),
         )
         return round(float(projection_loss(logits, targets, Grid(6, 6, 8))), 3)
 

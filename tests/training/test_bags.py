@@ -12,7 +12,8 @@ import detect
 from data_tools.errors import UserError
 from detect.run import familiarity
 from detect.training import checkpoint
-from detect.training.bags import Guess, patient_bags, sure_ends
+from detect.training.bags import Guess, guess_bag, patient_bags
+from detect.training.callbacks import averaging
 from detect.training.progress import Guesses, Progress
 from detect.training.sampling import Batches, Pool
 
@@ -44,12 +45,12 @@ def partly_boxed(tmp_path_factory):
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=60), st.floats(0.01, 1))
-def test_a_bag_has_a_positive_and_its_negatives_score_no_higher(scores, share):
+def test_a_bags_best_image_is_positive_and_its_guesses_keep_the_order_of_its_scores(scores, share):
     scores = np.array(scores)
-    positives, negatives = sure_ends(scores, share)
-    assert scores[positives].max() == scores.max()
-    assert not set(positives) & set(negatives)
-    assert scores[negatives].max(initial=0) <= scores[positives].min()
+    sureness = guess_bag(scores, share)
+    assert sureness[scores.argmax()] == 1
+    in_order = pd.Series(sureness[np.argsort(-scores, kind="stable")]).dropna()
+    assert in_order.is_monotonic_decreasing
 
 
 def test_bags_hold_only_the_ill_training_patients_without_a_positive_image(partly_boxed):
@@ -69,15 +70,18 @@ def test_guesses_of_both_kinds_are_drawn_from_their_step_on_and_true_labels_keep
     assert all(draw.guess is None for step in steps[:50] for draw in step)
     kinds = pd.Series([draw.guess and draw.guess.positive for step in steps[50:] for draw in step])
     shares = kinds.value_counts(normalize=True, dropna=False)
-    assert shares[True] == pytest.approx(0.375 if positives else 0.5, abs=0.04)
-    assert shares[False] == pytest.approx(0.375 if negatives else 0.5, abs=0.04)
+    assert shares[True] == pytest.approx(0.25 if positives else 0.5, abs=0.04)
+    assert shares[False] == pytest.approx(0.25 if negatives else 0.5, abs=0.04)
 
 
-def test_guesses_are_right_resume_exactly_and_stay_out_of_the_dataset(partly_boxed, tmp_path):
-    options = {"epochs": 12, "set": QUICK | {"patience": 99, "guess_labels": True}}
+def test_guesses_are_right_resume_exactly_and_stay_out_of_the_dataset(partly_boxed, tmp_path, monkeypatch):
+    monkeypatch.setattr(averaging, "_FROM_EPOCH", 7)
+    monkeypatch.setattr(averaging, "_FROM_STEP", 0)
+    options = {"epochs": 12, "set": QUICK | {"patience": 99}}
     whole = detect.train(partly_boxed.path, tmp_path / "whole", **options)
     last = whole.history.groupby("model").last()
     assert last["guessed_patients"].tolist() == [12, 12]
+    assert whole.history.groupby("model")["averaged"].sum().tolist() == [5, 5]
 
     with pytest.raises(KeyboardInterrupt):
         detect.train(partly_boxed.path, tmp_path / "broken", callbacks=Interrupt(9), **options)
@@ -85,7 +89,7 @@ def test_guesses_are_right_resume_exactly_and_stay_out_of_the_dataset(partly_box
     images = partly_boxed.images.iloc[[guess.row for guess in guesses]]
     assert set(images["split"]) == {"train"} and set(images["status"]) == {"unknown"}
     shows_a_spot = images["image_id"].str.contains("_[12]")
-    assert (shows_a_spot == [guess.positive for guess in guesses]).mean() > 0.9
+    assert (shows_a_spot == [guess.positive and guess.sureness > 0.5 for guess in guesses]).mean() > 0.9
 
     detect.train(partly_boxed.path, tmp_path / "broken", resume=True)
     assert same_weights(tmp_path / "whole", tmp_path / "broken")
@@ -106,7 +110,7 @@ def test_patient_labels_alone_train_the_classifier(tmp_path):
 def test_images_beyond_the_budget_are_never_decoded(tmp_path, monkeypatch):
     monkeypatch.setattr(familiarity, "_MOST_IMAGES", 8)
     dataset = prepare_with_boxes_for(tmp_path, boxed=4)
-    settings = QUICK | {"most_images": 16, "guess_labels": True}
+    settings = QUICK | {"most_images": 16}
     run = detect.train(dataset.path, tmp_path / "run", epochs=1, only="classifier", set=settings)
     assert run.description.saw == {"negative": 16, "boxed": 8}
     (pixels,) = (dataset.path / "cache").glob("*.pixels")

@@ -69,7 +69,7 @@ def test_a_run_of_format_1_is_stored_again_without_its_paths():
     )
     stored = run.with_description(config=config).description.stored()
     assert "/" not in repr(stored).replace("image/", "")
-    assert (stored["format"], stored["soften_logits"], stored["plan"]["exclusive_boxes"]) == (3, False, False)
+    assert (stored["format"], stored["soften_logits"], stored["plan"]["exclusive_boxes"]) == (4, False, False)
     assert (stored["config"]["gamma"], stored["plan"]["last_stride"], stored["plan"]["rescore"]) == (0, 32, False)
 
 

@@ -34,12 +34,13 @@ def projection_loss(logits: Tensor, targets: Targets, grid: Grid) -> Tensor:
 
     A tight box has its finding somewhere in each of its rows and columns, and outside the boxes there is none.
     """
-    boxes = targets.boxes * targets.valid[..., None]
+    drawn = targets.drawn[:, None, None]
+    boxes = targets.boxes * (targets.valid[..., None] & drawn)
     inside = grid.cells_on(boxes, margin=0.25)
     on_boxes = logits.masked_fill(~inside, _OUTSIDE)
     highest = torch.cat([on_boxes.amax(1), on_boxes.amax(2)], 1)
     crosses_a_box = torch.cat([inside.any(1), inside.any(2)], 1)
     missed = (functional.softplus(-highest) * crosses_a_box).sum()
-    outside = may_be_background(targets, grid) & ~grid.cells_on(boxes, margin=0.5)
+    outside = may_be_background(targets, grid) & drawn & ~grid.cells_on(boxes, margin=0.5)
     false = quality_loss(logits, torch.zeros_like(logits), outside)
     return (missed + false) / crosses_a_box.sum().clamp(min=_FEWEST_LINES)

@@ -1,6 +1,7 @@
-"""Self-labelling: a few times in its training, a network scores the bags, and then learns from its surest guesses."""
+"""Self-labelling: twice in its training, a network scores the bags, and then learns from its guesses."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,8 @@ from pytorch_lightning import Callback, Trainer
 
 from data_tools.tables import CORNERS
 from data_tools.task import column
-from detect.models.network import Network
-from detect.training.bags import Bag, Guess, GuessedBox, positive_share, sure_ends
+from detect.training.bags import Bag, Guess, GuessedBox, guess_bag, positive_share, with_neighbours
+from detect.training.callbacks.averaging import Averaging
 from detect.training.callbacks.budget import Budget
 from detect.training.job import Job
 from detect.training.plan import affordable_to_score
@@ -17,19 +18,21 @@ from detect.training.progress import Guesses
 from detect.training.validation import score_network
 
 # The share of the budget after which each round comes, and the part of the bags that it trusts, the surest first.
-_ROUNDS = ((0.2, 0.5), (0.4, 0.75), (0.6, 1.0))
+_ROUNDS = ((0.35, 0.75), (0.6, 1.0))
+_SURE = 0.7  # the least sureness for a network that can take a label only as yes or no
 _FEWEST_SCORED = 500  # images in a round, whatever that costs
 _NARROWING = 2  # with no image known to be positive, the share of a bag taken for so shrinks this much in a round
 
 
 class Guessing(Callback):
-    def __init__(self, job: Job, network: Network, budget: Budget) -> None:
+    def __init__(self, job: Job, averaging: Averaging, budget: Budget) -> None:
         self.job = job
-        self.network = network
+        self.averaging = averaging
         self.budget = budget
         self.progress = budget.progress
         self.task = job.run.description.task
         self.images = job.source.dataset.images
+        self.takes_doubt = self.task.has_any and job.kind.learns_from_unboxed
         self.share = positive_share(self.images.iloc[job.part.train])
         if job.has_only_bags and not self.progress.guesses:  # every image starts with its patient's label
             everything = [Guess(row, positive=True) for bag in job.bags for row in bag.rows.tolist()]
@@ -56,10 +59,8 @@ class Guessing(Callback):
             return
         if progress.guesses and progress.guesses[-1].from_step > progress.step:  # the last round's are not in use yet
             return
-        self.network.eval()
         with self.budget.aside():
             labels = self._guess(due - 1)
-        self.network.train()
         progress.guesses = [*progress.guesses[-1:], Guesses(progress.step + self.job.steps_prefetched, labels)]
         progress.guessing_rounds = due
         progress.stale_checks = min(progress.stale_checks, 1)  # there is something new to learn
@@ -68,7 +69,7 @@ class Guessing(Callback):
         """Bags that this round has no time for keep their earlier guesses."""
         bags = self._affordable(number)
         rows = np.concatenate([bag.rows for bag in bags])
-        found = score_network(self.job, self.network, rows)
+        found = score_network(self.job, self.averaging.current(), rows)
         table = found.images.set_index(rows)
         scores = [self._scores(table.loc[bag.rows], bag) for bag in bags]
         _, trusted = _ROUNDS[number]
@@ -85,14 +86,17 @@ class Guessing(Callback):
         guesses = [guess for guess in earlier if guess.row not in scored]
         for place in surest:
             bag = bags[place]
-            positives, negatives = sure_ends(scores[place], share)
+            sureness = guess_bag(scores[place], share)
             if self.task.has_any:
-                guesses += [Guess(row, positive=False) for row in bag.rows[negatives].tolist()]
-            for row, image_id in table["image_id"].loc[bag.rows[positives]].items():
+                guesses += [Guess(row, positive=False) for row in bag.rows[sureness == 0].tolist()]
+            is_positive = sureness > (0 if self.takes_doubt else _SURE)
+            for row, sure in zip(bag.rows[is_positive].tolist(), sureness[is_positive].tolist(), strict=True):
+                guess = Guess(row, positive=True, sureness=sure if self.takes_doubt else 1)
+                image_id = table["image_id"].at[row]
                 if not self.job.kind.role.finds_boxes:
-                    guesses.append(Guess(row, positive=True))
+                    guesses.append(guess)
                 elif image_id in boxes.groups and (best := self._best_boxes(boxes.get_group(image_id), row, bag)):
-                    guesses.append(Guess(row, positive=True, boxes=best))
+                    guesses.append(replace(guess, boxes=best))
         return guesses
 
     def _affordable(self, number: int) -> list[Bag]:
@@ -112,7 +116,8 @@ class Guessing(Callback):
     def _scores(self, table: pd.DataFrame, bag: Bag) -> np.ndarray:
         """Of each image, for the classes that the bag is known to hold."""
         targets = [name for name in self._classes(bag) if name in self.task.targets] or self.task.targets[:1]
-        return table[[column(self.job.model, "score", target) for target in targets]].to_numpy(float).max(1)
+        scores = table[[column(self.job.model, "score", target) for target in targets]].to_numpy(float).max(1)
+        return with_neighbours(scores) if self.job.plan.rescore else scores
 
     def _best_boxes(self, boxes: pd.DataFrame, row: int, bag: Bag) -> tuple[GuessedBox, ...]:
         """One for each class that the image is known to show. On a patient's image, only the best of them all."""

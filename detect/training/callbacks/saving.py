@@ -9,6 +9,7 @@ from pytorch_lightning.callbacks import Checkpoint
 from data_tools.console import say
 from detect.models.network import Network
 from detect.training import checkpoint
+from detect.training.callbacks.averaging import Averaging
 from detect.training.callbacks.budget import Budget
 from detect.training.callbacks.guessing import Guessing
 from detect.training.callbacks.metrics import Losses, Validation
@@ -47,18 +48,19 @@ class EarlyStopping(Callback):
 class Checkpoints(Checkpoint):
     """After each check: a checkpoint or, at the end, the best weights. Then the row of history.csv that tells of it."""
 
-    def __init__(self, job: Job, budget: Budget, losses: Losses, stopping: EarlyStopping) -> None:
+    def __init__(self, job: Job, budget: Budget, losses: Losses, averaging: Averaging, stopping: EarlyStopping) -> None:
         self.job = job
         self.budget = budget
         self.losses = losses
         self.stopping = stopping
-        self.network = stopping.network
+        self.network = averaging.trained
+        self.averaged = averaging.network
         self.progress = budget.progress
 
     def on_fit_start(self, trainer: Trainer, *_: object) -> None:
         if self.progress.step:
             path = self.job.run.checkpoint(self.job.member)
-            self.stopping.best = checkpoint.load_checkpoint(path, self.network, trainer.optimizers[0])
+            self.stopping.best = checkpoint.load_checkpoint(path, self.network, self.averaged, trainer.optimizers[0])
 
     def on_validation_end(self, trainer: Trainer, *_: object) -> None:
         progress = self.progress
@@ -75,6 +77,7 @@ class Checkpoints(Checkpoint):
                 **self.losses.of_stretch,
                 **self.stopping.validation.metrics,
                 **(self.stopping.guessing.in_use() if self.stopping.guessing else {}),
+                "averaged": int(progress.averaged > 0),
                 "best": int(self.stopping.keeps_latest),
             }
         )
@@ -89,7 +92,9 @@ class Checkpoints(Checkpoint):
             checkpoint.save(run.weights(member), best, replace(self.progress, guesses=[]))
         else:
             run.claim(run.checkpoint(member))
-            checkpoint.save_checkpoint(run.checkpoint(member), self.network, trainer.optimizers[0], best, self.progress)
+            checkpoint.save_checkpoint(
+                run.checkpoint(member), self.network, self.averaged, trainer.optimizers[0], best, self.progress
+            )
         checkpoint.write_history(run)
 
         row = self.progress.history[-1]
