@@ -66,6 +66,9 @@ class Point(Settings):
         return point.model_copy(update={"slope": slope, "intercept": intercept, "threshold": threshold})
 
 
+Points = dict[str, Point]  # by the name of the score's column
+
+
 def probability(log_odds: np.ndarray) -> np.ndarray:
     """The sigmoid, kept from rounding distinct log-odds to the same 0 or 1."""
     with np.errstate(over="ignore"):

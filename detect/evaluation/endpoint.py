@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_tools.task import column
-from detect.evaluation.calibration import Point, logit, probability
+from detect.evaluation.calibration import Point, Points, logit, probability
 from detect.evaluation.evidence import Evidence
-from detect.evaluation.operating import LEAST_BOX_THRESHOLD, NO_BOX, OperatingPoints, Points, or_of_images
+from detect.evaluation.operating import LEAST_BOX_THRESHOLD, NO_BOX, OperatingPoints, or_of_images
 from detect.evaluation.question import ENDPOINT, Endpoint
 from detect.evaluation.rules import Rule
 from detect.evaluation.tables import LEVELS, MODELS, Columns, Predictions

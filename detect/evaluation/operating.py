@@ -1,21 +1,20 @@
 """Calibration, fusion and thresholds: everything that is fitted on validation after training."""
 
 from collections.abc import Mapping
-from itertools import product
 
 import numpy as np
 
 from data_tools.errors import UserError
 from data_tools.settings import Settings
 from data_tools.task import Task, column
-from detect.evaluation.calibration import NO_POSITIVE, Point, probability
+from detect.evaluation.calibration import NO_POSITIVE, Point, Points, probability
 from detect.evaluation.evidence import Evidence
+from detect.evaluation.patient_classes import class_columns, class_points, class_scores
 from detect.evaluation.rules import Rule
 from detect.evaluation.tables import MODELS, POOLINGS, TITLES, Columns, pool_by_patient
 
 __all__ = ["Evidence", "OperatingPoints", "Point"]
 
-Points = dict[str, Point]  # by the name of the score's column
 _DETECTOR = column("detector", "score")
 NO_BOX = 1e-3  # a weaker box tells no more than none, and its logit would be mostly rounding
 LEAST_BOX_THRESHOLD = 1e-9  # an image without a box scores 0, and is never positive
@@ -51,9 +50,9 @@ class OperatingPoints(Settings):
         pooled = pool_by_patient(evidence.scores | fused, evidence.patient_of_image, task, poolings)
         of_patients = _fit_points(pooled, evidence.truth["patient"], task, parsed)
         of_patients = {name: or_of_images(point, of_images[name]) for name, point in of_patients.items()}
-        by_class = _by_patient_class(evidence.scores | fused, of_images, task)
+        by_class = class_scores(evidence.scores | fused, of_images, task)
         pooled = pool_by_patient(by_class, evidence.patient_of_image, poolings=poolings)
-        of_patients = _one_box_threshold(of_patients) | _class_points(pooled, evidence.truth["patient"], task, parsed)
+        of_patients = _one_box_threshold(of_patients) | class_points(pooled, evidence.truth["patient"], task, parsed)
         return cls(
             rule=rule,
             points={"image": _one_box_threshold(of_images), "patient": of_patients},
@@ -80,7 +79,7 @@ class OperatingPoints(Settings):
 
     def pool(self, scores: Mapping[str, np.ndarray], patient: np.ndarray, task: Task) -> Columns:
         """Patients' scores, from those of their images with fusion."""
-        by_class = _by_patient_class(scores, self.points["image"], task)
+        by_class = class_scores(scores, self.points["image"], task)
         return pool_by_patient({**scores, **by_class}, patient, task, self.poolings)
 
     def apply(self, scores: Mapping[str, np.ndarray], task: Task, level: str = "image") -> Columns:
@@ -99,7 +98,7 @@ class OperatingPoints(Settings):
                 if level == "image" or not self.mixed_patients:
                     result |= _following(called, result, model, task)
             if level == "patient":
-                result |= _class_columns(scores, points, result.get(column(model, "positive")), model, task)
+                result |= class_columns(scores, points, result.get(column(model, "positive")), model, task)
         hints = [column("classifier", "hint", name) for name in task.patient_classes if level == "image"]
         return result | {name: scores[name] for name in hints if name in scores}
 
@@ -168,40 +167,4 @@ def _following(called: np.ndarray, columns: Columns, model: str, task: Task) -> 
         names = [column(model, "probability", name) for name in task.classes]
         total = sum(columns[name] for name in names)
         result |= {name: columns[name] / total for name in names}
-    return result
-
-
-def _by_patient_class(scores: Mapping[str, np.ndarray], of_images: Points, task: Task) -> Columns:
-    """For each image, the chance of a finding by each model, times the chance that it is of a patient class."""
-    joint = {}
-    for model, name in product(MODELS, task.patient_classes):
-        finding = column(model, "score")
-        hint = column("classifier", "hint", name)
-        if finding in scores and hint in scores:
-            chance = probability(of_images[finding].logits(scores[finding]))
-            joint[column(model, "score", name)] = chance * scores[hint]
-    return joint
-
-
-def _class_points(pooled: Columns, truth: Columns, task: Task, rule: Rule) -> Points:
-    """A model's patient classes share one calibration and threshold, as each has few patients."""
-    points: Points = {}
-    for model in MODELS:
-        names = [column(model, "score", name) for name in task.patient_classes]
-        if names and all(name in pooled for name in names):
-            scores = np.concatenate([pooled[name] for name in names])
-            point = Point.fit(scores, np.concatenate([truth[name] for name in task.patient_classes]), rule)
-            points |= dict.fromkeys(names, point)
-    return points
-
-
-def _class_columns(
-    pooled: Mapping[str, np.ndarray], points: Points, flagged: np.ndarray | None, model: str, task: Task
-) -> Columns:
-    """A patient who is called negative has none of the patient classes."""
-    result: Columns = {}
-    for target in task.patient_classes:
-        if (name := column(model, "score", target)) in pooled and flagged is not None:
-            result |= points[name].columns(pooled[name], model, target)
-            result[column(model, "positive", target)] &= flagged
     return result
