@@ -11,10 +11,12 @@ from data_tools.dataset.draw import block_size
 from data_tools.dataset.folder import DUPLICATES, NOTES, Dataset
 from data_tools.dataset.shortcuts import find_shortcuts
 from data_tools.dataset.splits import LEAKS, split_problems
+from data_tools.dataset.unlocated import with_patient_labels
 from data_tools.errors import UserError, some
 from data_tools.labels.splits import SPLITS
 from data_tools.settings import DataSettings
 from data_tools.status import Status, has_finding, is_known, is_negative
+from data_tools.task import STATED
 
 INCOMPLETE_PATIENTS = "incomplete patients"  # such a note is about a patient, of whose images it names one
 _FEW_PATIENTS = 10  # on either side of the test split. With fewer, `compare` gives no verdict
@@ -50,12 +52,19 @@ def class_counts(dataset: Dataset) -> pd.DataFrame:
     """Patients count by their own label, as in `split_counts`, also where no image is known to show it."""
     boxes = dataset.boxes.assign(split=dataset.images["split"].to_numpy()[dataset.box_rows])
     columns = {
-        "patients": _by_class(dataset.patients),
+        "patients": _by_class(_with_stated_classes(dataset.patients)),
         "images": _by_class(dataset.images),
         "boxes": boxes.groupby(["class", "split"]).size(),
     }
     table = pd.DataFrame(columns).fillna(0).astype(int).rename_axis(["class", "split"]).reset_index()
     return table.assign(rank=table["split"].map(SPLITS.index)).sort_values(["class", "rank"]).drop(columns="rank")
+
+
+def _with_stated_classes(patients: pd.DataFrame) -> pd.DataFrame:
+    if STATED not in patients:
+        return patients
+    labels = (patients["label"] + "|" + patients[STATED]).str.split("|")
+    return patients.assign(label=["|".join(sorted(set(names) - {""})) for names in labels])
 
 
 def _by_class(table: pd.DataFrame) -> pd.Series:
@@ -98,7 +107,7 @@ def checks(built: Built) -> list[Check]:
 def training_problems(dataset: Dataset) -> list[str]:
     """What `train` would refuse. Without a share for validation, it is left to `--folds`."""
     needed = ["train", "val"] if "val" in _asked_for(dataset) else ["train"]
-    return _label_problems(dataset) or split_problems(dataset.images, needed)
+    return _label_problems(dataset) or split_problems(with_patient_labels(dataset), needed)
 
 
 def refuse_one_cluster(built: Built) -> None:
@@ -152,8 +161,8 @@ def _tables(built: Built) -> Iterator[Check]:
 
 def _label_problems(dataset: Dataset) -> list[str]:
     status = dataset.images["status"]
-    if not has_finding(status).any():
-        return ["No image is known to show a finding. Check --labels, and see the setting inherit_labels."]
+    if not has_finding(dataset.patients["status"]).any():
+        return ["No image is known to show a finding, and no patient to have one. Check --labels."]
     if dataset.task.has_any and not dataset.task.has_boxes and not is_negative(status).any():
         return ["No image is known to be negative. See --unlabelled and --negative."]
     return []
@@ -163,7 +172,7 @@ def _splits(dataset: Dataset) -> Iterator[Check]:
     images = dataset.images
     asked = _asked_for(dataset)
     filled = [split for split in asked if len(dataset.rows(split))]
-    problems = _label_problems(dataset) + split_problems(images, filled)
+    problems = _label_problems(dataset) + split_problems(with_patient_labels(dataset), filled)
     if empty := [split for split in asked if split not in filled]:
         clusters = dataset.patients["cluster"].nunique()
         problems.insert(0, f"No image is in {' or '.join(empty)}. Patients who can be told apart: {clusters:,}.")
@@ -175,7 +184,7 @@ def _splits(dataset: Dataset) -> Iterator[Check]:
     yield Check(True, "Every split has what it needs to be trained on or scored.")
     if dataset.settings.get("endpoint") or dataset.settings.get("level"):
         return  # detect/report/audit.py counts the test patients for that question
-    test = images[images["split"] == "test"]
+    test = (images if has_finding(images["status"]).any() else with_patient_labels(dataset)).query("split == 'test'")
     ill = test["cluster"][has_finding(test["status"])].nunique()
     well = test["cluster"][is_negative(test["status"])].nunique()
     if dataset.task.has_any and min(ill, well) < _FEW_PATIENTS:
@@ -193,12 +202,18 @@ def _without_negatives(images: pd.DataFrame, splits: list[str]) -> list[str]:
 
 
 def _classes(dataset: Dataset) -> Iterator[Check]:
-    shown = _by_class(dataset.images).reset_index()
+    shown = _by_class(dataset.images if dataset.task.has_boxes else with_patient_labels(dataset)).reset_index()
     effects = {"train": "learn", "val": "choose a threshold for", "test": "score"}
     for split, part in shown[shown["class"].isin(dataset.task.findings)].groupby("split"):
         present = set(part["class"])
         if lacking := [name for name in dataset.task.findings if name not in present]:
             yield Check(False, f"No image in {split} is known to show {some(lacking)}: nothing to {effects[split]}.")
+    if names := dataset.task.patient_classes:
+        yield Check(True, f"Classes of patients, and of no image: {some(names, 20)}.")
+    having = dataset.task.patient_class_truth(dataset.patients).groupby(dataset.patients["split"]).sum()
+    for split, counts in having.iterrows():
+        if lacking := counts.index[counts == 0].tolist():
+            yield Check(False, f"No patient in {split} has {some(lacking)}: nothing to {effects[split]}.")
 
 
 def _copies(built: Built) -> Iterator[Check]:

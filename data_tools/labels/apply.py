@@ -23,7 +23,7 @@ from data_tools.labels.status import settle_status
 from data_tools.labels.unmatched import account_for_unmatched, split_unmatched
 from data_tools.notes import Notes
 from data_tools.settings import DataSettings
-from data_tools.status import is_negative
+from data_tools.status import is_known, is_negative
 from data_tools.task import Task
 
 
@@ -115,7 +115,10 @@ def _background(rows: pd.DataFrame, sources: list[Source], images: pd.DataFrame)
 
 def _complete(task: Task, images: pd.DataFrame, has_boxes: bool, settings: DataSettings) -> Task:
     """The task with what only the finished labels tell."""
-    exclusive = not images["label"].str.contains("|", regex=False).any()
+    labels = images["label"]
+    if not has_boxes:  # an image that nobody labelled may show all of its patient's classes
+        labels = labels.where(is_known(images["status"]), images["patient_label"])
+    exclusive = not labels.str.contains("|", regex=False).any()
     task = task.model_copy(update={"exclusive": exclusive, "has_boxes": has_boxes})
     if not task.negative and task.softmax and task.has_any:
         task = task.model_copy(update={"exclusive": False})

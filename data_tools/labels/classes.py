@@ -47,10 +47,11 @@ def settle_classes(
     findings = [name for name in names if name not in healthy]
     has_boxes = bool((here & (rows["state"] == State.BOX)).any())
     has_negatives = bool((here & rows["state"].isin([State.NEGATIVE, State.EMPTY])).any())
-    rows["stated"] = rows["class"]
+    rows["stated"] = rows["class"].mask(rows["doubtful"], "")
     patient_classes = _patient_classes(rows[here], findings, settings) if has_boxes or has_negatives else []
     if has_boxes:
-        _ask_about_unboxed(rows[here], patient_classes, has_negatives, settings)
+        knows_health = has_negatives or bool(settings.class_columns) or settings.unlabelled == "negative"
+        _ask_about_unboxed(rows[here], patient_classes, knows_health, settings)
     rows.loc[rows["class"].isin(patient_classes), "class"] = ""
     findings = [name for name in findings if name not in patient_classes]
     findings = _name_boxes(rows, findings, settings) or [settings.finding]

@@ -75,6 +75,8 @@ def _named_labels(root: Path, labels: Sequence[Path], settings: DataSettings) ->
         places = [folder / name for folder in (root, root.resolve().parent, *(path.parent for path in named))]
         if not any(path.name == name for path in named):
             named.append(next((path for path in places if path.exists()), places[0]))
+    if settings.challenge:  # its recipe names the table of boxes too, which patient labels can do without
+        named = [path for path in named if path in labels or path.exists()] or named
     if any(path.suffix.lower() in PROJECT_SUFFIXES for path in named) and not any(path.is_dir() for path in named):
         named.append(_yolo_labels(root))
     return named

@@ -39,6 +39,7 @@ COLUMNS: dict[str, Any] = {
     **dict.fromkeys(CORNERS, np.nan),
     "relative": False,  # the corners are shares of the image's size
     "crowd": False,  # an ignored region that holds many objects
+    "doubtful": False,  # of some class, the row says that nobody knows
     "stated_width": np.nan,
     "stated_height": np.nan,
     "split": "",

@@ -76,6 +76,9 @@ def settle_status(
                 "or --unlabelled skip if nobody looked at them."
             )
 
+    cleared = pd.Series((negative | assumed) & ~positive, images.index).groupby(images["group"]).transform("all")
+    notes.add("ill patients whose images are all negative", images["group"][ill & cleared].unique(), "kept as ill")
+
     cases = {Status.BOXED: boxed, Status.POSITIVE: positive, Status.NEGATIVE: negative | assumed}
     return images.assign(
         status=np.select(list(cases.values()), list(cases), Status.UNKNOWN),

@@ -19,7 +19,7 @@ from detect.outputs.pictures import PICTURE_FILES, Pictures
 from detect.outputs.prelabels import PRELABEL_FILES, rank_for_labelling, write_pictures, write_prelabels
 from detect.outputs.truth import TrueBoxes
 from detect.outputs.unfamiliar import unfamiliar_warning
-from detect.outputs.writer import TABLE_FILES, Predicted, Writer
+from detect.outputs.writer import SUBMISSION, TABLE_FILES, Predicted, Writer
 from detect.report.index import INDEX_FILES, write_index
 from detect.report.page import counted
 
@@ -96,6 +96,7 @@ def predict(
             _prelabel(staging / "prelabels", prelabels, predicted, predictor, files.root, catalogue)
 
     _tell(predicted, catalogue, "detector" in predictor.models)
+    _tell_of_patients(predicted, predictor, group, out)
     say(f"Look at {out / 'index.html'}.")
     return predicted
 
@@ -134,3 +135,12 @@ def _tell(predicted: Predicted, catalogue: Catalogue, has_detector: bool) -> Non
     boxes = "1 box" if len(predicted.boxes) == 1 else f"{len(predicted.boxes):,} boxes"
     found = f", with {boxes}" if has_detector else ""
     say(f"Scored {images} of {patients}{found}; {counted(len(predicted.failed), 'file')} failed.")
+
+
+def _tell_of_patients(predicted: Predicted, predictor: Predictor, group: str | None, out: Path) -> None:
+    config = predictor.description.config
+    images = predicted.images
+    if len(images) > 1 and "image" not in (group, config.group) and (images["group"] == images["image_id"]).all():
+        say("Nothing names the patients, so each image counts as one. To group them, add --group REGEX.")
+    if config.challenge and not (out / SUBMISSION).exists():
+        say(f"There is no {SUBMISSION}: it takes a classifier that has learnt the vertebrae.")

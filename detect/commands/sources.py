@@ -98,7 +98,8 @@ def _refuse_other_classes(run: Run, dataset: Dataset, first: Run) -> None:
     if unknown and maybe_renamed and has_finding(dataset.images["status"]).any():
         raise UserError(
             f"{dataset.path} has the classes {some(unknown)}, and {run.path} knows {some(task.findings, 20)}. Prepare "
-            "it with the same names: --set class_names.THEIRS=OURS, or --set finding=NAME where labels name none."
+            "it with the same names: --set class_names.THEIRS=OURS, or --set finding=NAME where labels name none. "
+            "If they are new classes, leave their images out, or fine-tune with `detect train --from`."
         )
 
 

@@ -22,7 +22,8 @@ from detect.outputs.linking import finding_table
 from detect.outputs.patients import decision_columns, patient_table
 from detect.outputs.unfamiliar import with_unfamiliar
 
-TABLE_FILES = ("images.csv", "boxes.csv", "patients.csv", "findings.csv", "coco.json", "submission.csv")
+SUBMISSION = "submission.csv"
+TABLE_FILES = ("images.csv", "boxes.csv", "patients.csv", "findings.csv", "coco.json", SUBMISSION)
 _ABOUT = ["result", "group", "series", "position", "width", "height", "overlay", "error"]  # after the scores
 
 
@@ -65,7 +66,7 @@ class Writer:
         write_table(folder / "findings.csv", finding_table(scored, boxes))
         write_text(folder / "coco.json", json.dumps(_coco_results(boxes, task.findings)))
         if self.predictor.description.config.challenge and (rows := submission(patients)) is not None:
-            write_table(folder / "submission.csv", rows)
+            write_table(folder / SUBMISSION, rows)
         return Predicted(images, boxes, patients, failed)
 
     def _with_failures(self, scored: pd.DataFrame, failed: list[Failure]) -> pd.DataFrame:

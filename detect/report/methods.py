@@ -16,6 +16,7 @@ from data_tools.errors import UserError
 from data_tools.status import Status
 from data_tools.task import Task
 from detect.config import Config
+from detect.evaluation import challenge
 from detect.evaluation.comparison import POOLED, Comparison
 from detect.evaluation.linking import LINK_IOU
 from detect.evaluation.question import Endpoint, Question, default_level
@@ -112,6 +113,8 @@ def methods(
         ignored=int(cohort.ignored["image_id"].isin(cohort.images["image_id"]).sum()),
         task=cohort.task,
         untaught=[name for name in dataset.task.findings if name not in [*cohort.task.findings, cohort.task.negative]],
+        untaught_of_patients=[name for name in dataset.task.patient_classes if name not in cohort.task.patient_classes],
+        of_challenge=(comparison.metrics["metric"] == challenge.METRIC).any(),
         all_runs=runs,
         recipes=list(by_recipe.values()),
         sources=comparison.sources,

@@ -64,7 +64,8 @@ def _validation(run: Run, endpoint: Endpoint | None) -> list[Captioned]:
     tables = []
     for level, (of_level, resamples) in levels.items():
         columns = decided(of_level, level, operating, task, points)
-        truths = {target: evidence.truth[level][target] for target in task.targets[:_MOST_TARGETS]}
+        targets = [*task.targets, *(task.patient_classes if level == "patient" else [])]
+        truths = {target: evidence.truth[level][target] for target in targets[:_MOST_TARGETS]}
         if endpoint:
             truths = {ENDPOINT: endpoint.truth_from(evidence.truth[level])} | truths
         results: Results = {}

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from detect.evaluation import challenge
 from detect.evaluation.question import ENDPOINT, Question
 from detect.evaluation.subgroups import BLANK
 from detect.report.page import NOT_STATED, Table
@@ -19,7 +20,7 @@ NAMES = {
     "ppv": "PPV (precision)",
     "npv": "NPV",
     "f1": "F1",
-    "challenge_log_loss": "Challenge's weighted log loss",
+    challenge.METRIC: "Challenge's weighted log loss",
     "brier": "Brier score",
     "box_on_finding": "True positives with a box on the finding",
     "class_accuracy": "Accuracy over all classes",
@@ -108,7 +109,8 @@ def summary_table(
     names = list(dict.fromkeys(name for name, _ in cells))
     models = list(dict.fromkeys(model for _, model in cells))
     if brief and len(models) > _MOST_COLUMNS:
-        names = [name for name in names if name not in _NOT_MAIN][:_MOST_COLUMNS]
+        names = [name for name in names if name not in _NOT_MAIN]
+        names = sorted(names, key=lambda name: name != challenge.METRIC)[:_MOST_COLUMNS]
         by_model = [[model, *(cells.get((name, model), "") for name in names)] for model in models]
         return Table(["Model", *map(metric_name, names)], by_model)
     by_metric = [[metric_name(name), *(cells.get((name, model), "") for model in models)] for name in names]

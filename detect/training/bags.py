@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from data_tools.dataset.folder import Dataset
-from data_tools.status import has_finding, is_known
+from data_tools.dataset.unlocated import unlocated
+from data_tools.status import has_finding
 
 _LONGEST_BAG = 128  # images. A longer series is thinned evenly: its slices are thin, so a finding is on several
 _USUAL_SHARE = 0.2  # of an ill patient's images that show the finding, where no patient's labels tell
@@ -42,14 +43,6 @@ class Guess:
 
     def __post_init__(self) -> None:
         self.boxes = tuple(GuessedBox(tuple(corners), kind) for corners, kind in self.boxes)  # JSON gives lists
-
-
-def unlocated(dataset: Dataset) -> pd.Series:
-    """For each image, whether it is an `unknown` one of a patient who is ill, and has no image known to show it."""
-    images = dataset.images
-    ill = dataset.patients["group"][has_finding(dataset.patients["status"])]
-    located = images["group"][has_finding(images["status"])]
-    return ~is_known(images["status"]) & images["group"].isin(ill) & ~images["group"].isin(located)
 
 
 def patient_bags(dataset: Dataset, rows: np.ndarray, most_images: int | None) -> list[Bag]:

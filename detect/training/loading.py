@@ -101,7 +101,7 @@ class Samples(torch.utils.data.Dataset):
         # Where findings seldom come together, what lies around a guessed one is background.
         self.guesses_are_complete = bool((counts == 1).sum() >= _MOSTLY * (counts > 0).sum())
         self.patient_truth = _truth_of_an_ill_image(dataset.patients, task)
-        self.hints = _hints(dataset.patients, task)
+        self.hints = _shared_out(task.patient_class_truth(dataset.patients)).fillna(_UNKNOWN).to_numpy(np.float32)
         self.patient_of = pd.Index(dataset.patients["group"]).get_indexer(dataset.images["group"])
         self.is_positive = has_finding(dataset.images["status"]).to_numpy()
         healthy = pd.DataFrame({"status": [Status.NEGATIVE], "label": [task.negative]})
@@ -145,7 +145,7 @@ class Samples(torch.utils.data.Dataset):
             drawn=np.array(not (draw.guess and draw.guess.boxes)),
             sureness=np.array(sureness, np.float32),
             complete=np.array(complete),
-            truth=np.where(truth == 1, sureness, truth).astype(np.float32),
+            truth=np.where(truth > 0, sureness * truth, truth).astype(np.float32),
             hints=hints if shows_finding else np.full_like(hints, _UNKNOWN),
             ignored=_padded(view.ignored.corners, self.most_ignored, np.float32),
         )
@@ -180,17 +180,16 @@ class Samples(torch.utils.data.Dataset):
 
 
 def _truth_of_an_ill_image(patients: pd.DataFrame, task: Task) -> np.ndarray:
-    """For each patient. Of their several classes, any one may be missing from an image."""
-    truth = task.truth(patients).fillna(_UNKNOWN).to_numpy(np.float32)
-    is_class = np.array(task.targets) != ANY
-    has_several = patients["label"].str.contains("|", regex=False).to_numpy(bool)
-    return np.where(has_several[:, None] & is_class & (truth == 1), _UNKNOWN, truth)
+    """For each patient."""
+    truth = task.truth(patients)
+    classes = [name for name in task.classes if name in task.findings]
+    truth[classes] = _shared_out(truth[classes])
+    return truth.fillna(_UNKNOWN).to_numpy(np.float32)
 
 
-def _hints(patients: pd.DataFrame, task: Task) -> np.ndarray:
-    """For each patient. A finding of theirs is as likely to be of one of their classes as of another."""
-    truth = task.patient_class_truth(patients)
-    return truth.div(truth.sum(axis=1).clip(lower=1), axis=0).fillna(_UNKNOWN).to_numpy(np.float32)
+def _shared_out(truth: pd.DataFrame) -> pd.DataFrame:
+    """A finding of a patient with several classes is as likely to be of one of them as of another."""
+    return truth.div(truth.sum(axis=1).clip(lower=1), axis=0)
 
 
 def _padded(values: np.ndarray, length: int, dtype: type) -> np.ndarray:

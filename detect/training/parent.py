@@ -100,7 +100,7 @@ class Parent:
         for split, leaking in leaks.items():
             if len(ids := images["image_id"][leaking & (images["split"] == split)]):
                 raise UserError(
-                    f"{len(ids):,} images in the {split} split of {dataset.path} were seen by {self.run.path} or its "
+                    f"Images in the {split} split of {dataset.path} ({len(ids):,}) were seen by {self.run.path} or its "
                     f"ancestors, or are copies or from the same examinations: {some(ids, 3)}. Put their patients in "
                     "train with --splits; given the earlier dataset's folder, it keeps that dataset's splits."
                 )

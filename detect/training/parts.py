@@ -7,11 +7,12 @@ import pandas as pd
 
 from data_tools.dataset.folder import Dataset
 from data_tools.dataset.splits import draw, split_problems
+from data_tools.dataset.unlocated import unlocated, with_patient_labels
 from data_tools.errors import UserError, some
-from data_tools.status import Status, has_finding, is_boxed, is_known, is_negative
+from data_tools.status import has_finding, is_boxed, is_known, is_negative
 from data_tools.task import Task
 from detect.config import Config, Plan
-from detect.training.bags import Bag, patient_bags, unlocated
+from detect.training.bags import Bag, patient_bags
 
 _NO_FOLD = -1  # of the validation and test splits
 # A check scores enough images to tell checkpoints apart, and no fewer positives than make a metric at all.
@@ -114,13 +115,7 @@ def assign_folds(dataset: Dataset, config: Config) -> np.ndarray | None:
 
 
 def _as_checked(dataset: Dataset, config: Config) -> pd.DataFrame:
-    """The images, where those of an ill patient stand for the finding that is on one of them."""
-    images = dataset.images
-    if config.guess_labels is False:
-        return images
-    ill = unlocated(dataset)
-    labels = images["group"].map(dataset.patients.set_index("group")["label"])
-    return images.assign(status=images["status"].mask(ill, Status.POSITIVE), label=images["label"].mask(ill, labels))
+    return dataset.images if config.guess_labels is False else with_patient_labels(dataset)
 
 
 def teaching_images(dataset: Dataset, config: Config) -> pd.DataFrame:

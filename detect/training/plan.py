@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from data_tools.dataset.folder import Dataset
+from data_tools.dataset.unlocated import unlocated
 from data_tools.errors import UserError
 from data_tools.pixels.geometry import overlaps
 from data_tools.status import is_boxed, is_negative, is_unboxed
@@ -14,7 +15,6 @@ from data_tools.tables import CORNERS
 from detect.config import WHOLE_BACKBONE, Config, Plan, window_share
 from detect.machine import Machine
 from detect.models.specification import Specification
-from detect.training.bags import unlocated
 from detect.training.sampling import epoch_size
 from detect.training.series import share_going_on, share_with_neighbours, slice_spacing
 from detect.training.sizes import USUAL_SIDE, box_sides, choose_size, round_side, training_rows

@@ -127,3 +127,18 @@ def test_the_recipe_takes_a_table_without_vertebrae(tmp_path):
     pd.read_csv(table).drop(columns=VERTEBRAE).to_csv(table, index=False)
     task = detect.prepare(tmp_path / "phantom", tmp_path / "data", config="rsna-cspine").task
     assert (task.findings, task.patient_classes) == (["fracture"], [])
+
+
+def test_ticks_are_yes_and_a_patient_with_an_uncertain_class_is_left_out(tmp_path):
+    flags = "patient;a;b\np0;x;X\np1;?;1\np2;0;0\np3;✓;\n"
+    dataset = prepared(tmp_path, BOXES, flags, class_columns=["a", "b"], unknown_labels="?")
+    truth = dataset.task.patient_class_truth(dataset.patients.sort_values("group"))
+    np.testing.assert_array_equal(truth, [[1, 1], [np.nan, np.nan], [0, 0], [1, 0]])
+
+
+def test_patients_with_two_vertebrae_and_no_box_make_a_task_of_several_labels(tmp_path, capsys):
+    draw_phantom(tmp_path / "phantom", patients=20, slices=7, size=64)
+    (tmp_path / "phantom/train_bounding_boxes.csv").unlink()
+    task = detect.prepare(tmp_path / "phantom", tmp_path / "data", config="rsna-cspine").task
+    assert (task.findings, task.exclusive) == (VERTEBRAE, False)
+    assert "Next: detect train" in " ".join(capsys.readouterr().out.split())

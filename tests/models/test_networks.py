@@ -158,3 +158,8 @@ def test_torchvisions_coco_checkpoint_layout_loads(tmp_path):
     network = TORCHVISION.build(replace(BLUEPRINT, backbone="resnet50", weights=str(tmp_path / "coco.pth")))
     assert (network.roi_heads.box_head.fc6.weight == state["roi_heads.box_head.fc6.weight"]).all()
     assert (network.backbone.body.layer4[2].conv3.weight == state["backbone.body.layer4.2.conv3.weight"]).all()
+
+
+def test_a_guessed_box_teaches_no_extent():
+    losses = COMPACT.build(BLUEPRINT).losses(images(), targets(drawn=False))
+    assert losses["box"] == losses["proposal_box"] == 0 < losses["objectness"]

@@ -1,3 +1,8 @@
+import json
+import os
+import socket
+import subprocess
+import sys
 from itertools import islice
 
 import numpy as np
@@ -116,3 +121,29 @@ def test_images_beyond_the_budget_are_never_decoded(tmp_path, monkeypatch):
     (pixels,) = (dataset.path / "cache").glob("*.pixels")
     needed = 16 + 8 + 8 + 24  # with two bags, and validation
     assert needed <= pixels.stat().st_size / 64**2 <= needed + 8
+
+
+RANK = """
+import json, sys, detect
+from pytorch_lightning import Callback
+from detect.training.callbacks import guessing
+guess, guessed = guessing.Guessing._guess, []
+guessing.Guessing._guess = lambda *args: (found := guess(*args), guessed.append(repr(found)))[0]
+class Guesses(Callback):
+    def on_train_end(self, trainer, module):
+        json.dump(guessed, open(sys.argv[2] + str(trainer.global_rank), "w"))
+detect.train(sys.argv[1], sys.argv[2], epochs=3, only="detector", set=json.loads(sys.argv[3]), callbacks=Guesses())
+"""
+
+
+def test_two_processes_make_the_same_guesses(partly_boxed, tmp_path):
+    (tmp_path / "rank.py").write_text(RANK)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        place = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+    script = [tmp_path / "rank.py", partly_boxed.path, tmp_path / "run", json.dumps(QUICK | {"batch_size": 4})]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *place]
+    subprocess.run([*torchrun, *script], env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, check=True, timeout=200)
+    first, second = (json.loads((tmp_path / f"run{rank}").read_text()) for rank in (0, 1))
+    assert first == second and len(first) == 2
+    assert detect.Run.load(tmp_path / "run").history["guessed_patients"].iloc[-1] == 12

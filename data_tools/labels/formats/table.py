@@ -75,6 +75,7 @@ def _read_sheet(table: pd.DataFrame, origin: str, context: Context) -> pd.DataFr
     said = read_statements(table, roles, drawn, origin, settings)
     rows["state"] = row_states(said, drawn, bool(layout), origin)
     rows["class"] = said.classes.mask(rows["state"] == State.NEGATIVE, "")
+    rows["doubtful"] = said.uncertain
     rows["where"] = [f"{origin}, row {number}" for number in table.index]
     for role in _COPIED.keys() & roles.keys():
         rows[_COPIED[role]] = table[roles[role]]

@@ -15,6 +15,7 @@ from data_tools.tables import BLANKS, require, simplify
 
 _YES = ["1", "true", "yes", "y"]
 _NO = ["0", "false", "no", "n"]
+_TICKS = ["x", "✓", "✔"]
 _DOUBT = "-1"  # beside 1 and 0, as in CheXpert
 _NO_CLASS = [word for word in BLANKS if word != "none"]  # which is a word for health
 _SCORED_BOXES = r"\S+( -?[\d.]+){5}( .*)?"  # class, confidence and corners, as Kaggle's submissions have them
@@ -116,6 +117,7 @@ def _from_class_columns(table: pd.DataFrame, roles: Roles, origin: str, settings
     names = settings.class_columns
     cells = plain_classes(table[names].stack().droplevel(1), origin)
     declared = _declared_unknown(cells, settings)
+    cells = cells.mask(cells.str.lower().isin(_TICKS), "1")
     flags = _flags(cells.mask(declared, ""), origin).mask(declared, -1).to_numpy().reshape(len(table), -1)
     classes = pd.Series(["|".join(np.compress(row == 1, names)) for row in flags], table.index, dtype=str)
     present = pd.Series(np.select([classes != "", (flags == 0).all(1)], [1, 0], np.nan), table.index)
