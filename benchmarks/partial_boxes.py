@@ -1,8 +1,9 @@
 """What do patient labels buy? Only the first few ill training patients keep their boxes.
 
-python benchmarks/partial_boxes.py DATASET OUT [--boxed 4] [--minutes 5] [--set KEY=VALUE]...
+python benchmarks/partial_boxes.py DATASET OUT [--boxed 4] [--minutes 5] [--seeds 1] [--set KEY=VALUE]...
 
-The other ill training patients are known only to be ill. Both trainings get the same time, and are scored on test.
+The other ill training patients are known only to be ill. Detectors with and without their labels get the same
+time, and are scored on test.
 """
 
 import argparse
@@ -37,16 +38,19 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("--boxed", type=int, default=4)
     parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--set", action="append", default=[])
     options = parser.parse_args()
     dataset = with_fewer_boxes(detect.Dataset.load(options.dataset), options.out, options.boxed)
-    runs = []
     for name, guess in {"with": True, "without": False}.items():
-        settings = [*options.set, f"guess_labels={guess}"]
-        runs.append(detect.train(dataset.path, options.out / name, minutes=options.minutes, set=settings, resume=True))
-    metrics = detect.compare([run.path for run in runs], options.out / "results", overwrite=True).metrics
-    shown = metrics.query("metric in ['ap50', 'ap', 'auroc'] and level != 'patient'")
-    print(shown[["model", "metric", "value", "low", "high"]].round(3).to_string(index=False))
+        settings = [*options.set, f"guess_labels={guess}", f"minutes={options.minutes}"]
+        runs = [options.out / f"{name}-{seed}" for seed in range(options.seeds)]
+        for seed, run in enumerate(runs):
+            detect.train(dataset.path, run, only="detector", seed=seed, set=settings, resume=True)
+        metrics = detect.compare(runs, options.out / f"{name}-results", overwrite=True).metrics
+        shown = metrics.query("metric in ['ap50', 'ap', 'auroc']")
+        print(f"\n{name} the patient labels")
+        print(shown[["model", "level", "metric", "value", "low", "high"]].round(3).to_string(index=False))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ _FORMAT_1_CLIP = 1e-7
 _LEAST_REACH = 16.2  # the log-odds of that clip, so that nothing inside it is compressed
 _PROBABILITY_REACH = 20.0  # a float64 probability is exactly 1 from log-odds of 37
 _SURE_LOG_ODDS = (-746.0, 38.0)  # for exactly 0 and 1: just past those of any other float64
-_WEAK_PENALTY = 1e4  # scikit-learn's C
+_WEAK_PENALTY = 1e-4
 _FLAT_SLOPE = 1e-6
 
 
@@ -95,7 +95,7 @@ def _platt_scaling(inputs: np.ndarray, positive: np.ndarray) -> tuple[float, flo
     spread = inputs.std() or 1
     targets = np.where(positive, (positive.sum() + 1) / (positive.sum() + 2), 1 / ((~positive).sum() + 2))
     # A soft target is the row once as a positive and once as a negative, with weights.
-    fitted = LogisticRegression(C=_WEAK_PENALTY).fit(
+    fitted = LogisticRegression(alpha=_WEAK_PENALTY).fit(
         X=np.tile((inputs - centre) / spread, 2)[:, None],
         y=np.repeat([1, 0], len(targets)),
         sample_weight=np.append(targets, 1 - targets),

@@ -13,7 +13,7 @@ from detect.outputs.patients import patient_table
 def test_many_classes_give_no_warning(problems):
     task = Task(findings=[f"c{number}" for number in range(40)], has_any=True, has_boxes=True)
     names = [column(model, "score", target) for model in MODELS for target in task.targets]
-    operating = OperatingPoints(rule="0.5", points={"patient": dict.fromkeys(names, Point())})
+    operating = OperatingPoints(rule="0.5", points={"image": {}, "patient": dict.fromkeys(names, Point())})
     scored = pd.DataFrame({"group": ["A", "A", "B"], **dict.fromkeys(names, (0.1, 0.9, 0.2))})
     patients = patient_table(scored, problems, operating, task)
     assert patients["detector_score:c39"][:2].tolist() == [0.9, 0.2]

@@ -28,6 +28,7 @@ class _Tapped(nn.Module):
     def __init__(self, ensemble: Any) -> None:
         super().__init__()
         self.ensemble = ensemble
+        self.results = 2 if isinstance(ensemble.members[0], Classifier) else 3  # the outputs after the maps
         self.maps: list[Tensor] = []
         self.log_odds: list[Tensor] = []
         for member in ensemble.members:
@@ -59,7 +60,7 @@ class _Tapped(nn.Module):
 def trace(ensemble: nn.Module, description: Description) -> Parts:
     """Of a model with fixed shapes, as `load_trained` gives it. The model is changed, and of no further use."""
     # The converter's parts, since `convert_model` would report to a server if the caller imported OpenVINO first.
-    from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+    from openvino.frontend.pytorch.fx_decoder import TorchFXPythonDecoder
     from openvino.passes import ConstantFolding, Manager
 
     drop_transposes(ensemble)
@@ -67,16 +68,14 @@ def trace(ensemble: nn.Module, description: Description) -> Parts:
     example = torch.zeros(_images_at_once(description), height, width, description.channels)
     tapped = _Tapped(ensemble)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        decoder = TorchScriptPythonDecoder(
-            tapped, example_input=example, shared_memory=False, trace_kwargs={"check_trace": False}
-        )
+        program = torch.export.export(tapped, (example,))
+        decoder = TorchFXPythonDecoder.from_exported_program(program, dynamic_shapes=False)
         frontend = ov.frontend.FrontEndManager().load_by_framework("pytorch")
         model = frontend.convert(frontend.load(decoder))
-    model.reshape(list(example.shape))
     folding = Manager()
     folding.register_pass(ConstantFolding())
     folding.run_passes(model)
-    return Parts(*map(_simplified, _split(model, len(tapped.maps))))
+    return Parts(*map(_simplified, _split(model, len(model.outputs) - tapped.results)))
 
 
 def _images_at_once(description: Description) -> int:
