@@ -2,14 +2,11 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
-
-T = TypeVar("T")
 
 # Markup is off because file and class names may hold brackets.
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
@@ -39,7 +36,7 @@ def progress_bar() -> Progress:
     )
 
 
-def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str, total: int) -> Iterator[T]:
     with progress_bar() as bar:
         task = bar.add_task(description, total=total)
         for item in items:

@@ -6,20 +6,16 @@ import signal
 import sys
 import threading
 import warnings
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from itertools import batched
 
 import cv2
 
 from data_tools.errors import UserError
 from data_tools.memory import reuse_memory
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Only forked processes start at once and need no `__main__` guard in the user's script,
 # and forking is safe on Linux alone.
@@ -38,7 +34,7 @@ def one_opencv_thread() -> Iterator[None]:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def may_start_processes() -> bool:
@@ -46,22 +42,7 @@ def may_start_processes() -> bool:
     return START_METHOD == "fork" or "detect.cli" in sys.modules
 
 
-def ahead(pool: Executor, work: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]:
-    """Like `pool.map`, but never more than `depth` items ahead of the consumer."""
-    waiting: deque[Future[R]] = deque()
-    try:
-        for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) >= depth:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        for future in waiting:
-            future.cancel()
-
-
-def in_background(items: Iterator[T]) -> Generator[T, None, None]:
+def in_background[T](items: Iterator[T]) -> Generator[T]:
     """The same items, none of which is None. Another thread makes the next while the consumer works on this one."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)
@@ -70,13 +51,13 @@ def in_background(items: Iterator[T]) -> Generator[T, None, None]:
             yield item
 
 
-def map_on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def map_on_all_cores[T, R](work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     workers = min(cores(), len(items))
     if workers < 2:
         yield from map(work, items)
         return
     size = max(1, min(32, len(items) // (8 * workers)))
-    chunks = (items[start : start + size] for start in range(0, len(items), size))
+    chunks = batched(items, size, strict=False)
     # DICOM parsing holds the GIL, so it needs processes.
     pool: Executor = (
         ProcessPoolExecutor(workers, multiprocessing.get_context(START_METHOD), _start_worker)
@@ -85,13 +66,13 @@ def map_on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     )
     with one_opencv_thread(), pool:
         try:
-            for results in ahead(pool, partial(_map_chunk, work), chunks, 4 * workers):
+            for results in pool.map(partial(_map_chunk, work), chunks, buffersize=4 * workers):
                 yield from results
         except BrokenExecutor as error:
             raise UserError("A decoder died: memory ran out, or a file is badly damaged.") from error
 
 
-def _map_chunk(work: Callable[[T], R], chunk: Sequence[T]) -> list[R]:
+def _map_chunk[T, R](work: Callable[[T], R], chunk: Sequence[T]) -> list[R]:
     return [work(item) for item in chunk]
 
 

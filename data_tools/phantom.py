@@ -55,7 +55,7 @@ class _Scan:
     noise: float = 25
 
     @classmethod
-    def subtle(cls, random: np.random.Generator) -> "_Scan":
+    def subtle(cls, random: np.random.Generator) -> _Scan:
         return cls(
             depth=random.uniform(0.6, 1),
             fragment=random.uniform(0.4, 1),

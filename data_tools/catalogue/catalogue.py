@@ -34,7 +34,7 @@ class Catalogue:
     entries: list[Entry]
 
     @classmethod
-    def of(cls, entries: list[Entry], hints: Hints, pixel_hashes: PixelHashes) -> "Catalogue":
+    def of(cls, entries: list[Entry], hints: Hints, pixel_hashes: PixelHashes) -> Catalogue:
         """`entries` hold only a file, a header and a fate, and are filled in. Few images have their hash asked for."""
         _judge_unrecognised(entries)
         catalogue = cls(entries)

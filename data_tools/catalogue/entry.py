@@ -5,13 +5,10 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TypeVar
 
 from data_tools.pixels.frame import NotAnImage, Unreadable, Unrecognised
 from data_tools.pixels.header import Header
 from data_tools.pixels.read import damaged_header
-
-K = TypeVar("K", bound=Hashable)
 
 
 class Fate(StrEnum):
@@ -41,7 +38,7 @@ class Entry:
     place: float = math.nan  # how far along its series it lies, where a model asks for that
 
     @classmethod
-    def of_problem(cls, root: Path, file: str, error: NotAnImage | Unreadable | OSError) -> "Entry":
+    def of_problem(cls, root: Path, file: str, error: NotAnImage | Unreadable | OSError) -> Entry:
         if isinstance(error, NotAnImage):
             return cls(
                 file, fate=Fate.UNRECOGNISED if isinstance(error, Unrecognised) else Fate.OTHER, reason=str(error)
@@ -57,7 +54,7 @@ class Entry:
         return self.file if self.header.index is None else f"{self.file}#{self.header.index}"
 
 
-def grouped(entries: Iterable[Entry], key: Callable[[Entry], K]) -> dict[K, list[Entry]]:
+def grouped[K: Hashable](entries: Iterable[Entry], key: Callable[[Entry], K]) -> dict[K, list[Entry]]:
     groups: dict[K, list[Entry]] = {}
     for entry in entries:
         groups.setdefault(key(entry), []).append(entry)

@@ -63,7 +63,7 @@ class Files:
     asked_for: frozenset[str]  # by name, and so not to be passed over quietly
 
     @classmethod
-    def under(cls, inputs: Sequence[str | Path], without: Collection[Path] = ()) -> "Files":
+    def under(cls, inputs: Sequence[str | Path], without: Collection[Path] = ()) -> Files:
         paths = [absolute(path) for path in inputs]
         if missing := [path for path in paths if not path.exists()]:
             raise UserError(f"No such file or folder: {some(missing)}.")

@@ -76,7 +76,7 @@ def _look(path: Path) -> Content:
             if content is Content.TEXTURE:
                 return content
             found = content if content is Content.REGIONS else found
-    except (NotAnImage, Unreadable):
+    except NotAnImage, Unreadable:
         return Content.NONE
     return found
 

@@ -73,9 +73,9 @@ def entries_of(scanned: pd.DataFrame) -> list[Entry]:
         kind = float if name == "position" else int
         return [None if cell != cell else kind(cell) for cell in cells]
 
-    headers = map(Header, *map(values, _HEADER))
+    headers = map(Header, *map(values, _HEADER), strict=True)
     fates = map({str(fate): fate for fate in Fate}.__getitem__, scanned["fate"].tolist())
-    return list(map(Entry, scanned["file"].tolist(), headers, fates, scanned["reason"].tolist()))
+    return list(map(Entry, scanned["file"].tolist(), headers, fates, scanned["reason"].tolist(), strict=True))
 
 
 def sketches(table: pd.DataFrame) -> np.ndarray:

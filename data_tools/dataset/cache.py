@@ -67,7 +67,7 @@ class _Ledger:
     sums: np.ndarray  # the CRC of each row's pixels
 
     @classmethod
-    def open(cls, path: Path, rows: int, image_bytes: int) -> "_Ledger":
+    def open(cls, path: Path, rows: int, image_bytes: int) -> _Ledger:
         with suppress(OSError, ValueError, KeyError, zipfile.BadZipFile), np.load(path) as stored:
             ledger = cls(path, path.with_name(str(stored["pixels"])), stored["slots"], stored["stamps"], stored["sums"])
             if ledger.pixels.stat().st_size >= (ledger.slots.max() + 1) * image_bytes and ledger._holds(image_bytes):

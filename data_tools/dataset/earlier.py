@@ -23,7 +23,7 @@ class Earlier:
     asked_for: bool  # by --splits. Otherwise it is the dataset that is being overwritten
 
     @classmethod
-    def named_by(cls, splits: Path) -> "Earlier | None":
+    def named_by(cls, splits: Path) -> Earlier | None:
         """If --splits is a dataset or its patients.csv, and not a table of the user's."""
         folder = splits.parent if splits.name == PATIENTS else splits
         if splits.is_dir() or (folder / DESCRIPTION).is_file():
@@ -31,7 +31,7 @@ class Earlier:
         return None
 
     @classmethod
-    def replaced_in(cls, out: Path, settings: DataSettings) -> "Earlier | None":
+    def replaced_in(cls, out: Path, settings: DataSettings) -> Earlier | None:
         """If `out` holds a dataset that was split by the same settings."""
         with suppress(UserError):
             given = describe(out)["settings"]

@@ -78,7 +78,7 @@ class Dataset:
     header_columns: list[str] | None = None
 
     @classmethod
-    def load(cls, path: str | Path) -> "Dataset":
+    def load(cls, path: str | Path) -> Dataset:
         path = Path(path)
         description = describe(path)
         task = Task(**description["task"])
@@ -120,7 +120,7 @@ class Dataset:
         }
         write_json(folder / DESCRIPTION, description)
 
-    def with_header_columns(self) -> "Dataset":
+    def with_header_columns(self) -> Dataset:
         if self.header_columns is not None:
             return self
         found = header_columns(self.root, self.files, self.images)

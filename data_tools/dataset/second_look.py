@@ -90,7 +90,7 @@ def _look_at(pairs: pd.DataFrame, signatures: np.ndarray, row_of: np.ndarray, re
         flat = signatures["content"][pair].max() < Content.TEXTURED
         return _same_image(one, other, lookalikes, flat)
 
-    return list(map(is_copy, ends, pairs["lookalikes"], pairs["copy"]))
+    return list(map(is_copy, ends, pairs["lookalikes"], pairs["copy"], strict=True))
 
 
 def _both_tiny(one: np.ndarray, other: np.ndarray) -> bool:

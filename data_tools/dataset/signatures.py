@@ -21,7 +21,7 @@ class Signatures:
     values: np.ndarray  # of SIGNATURE
 
     @classmethod
-    def of(cls, images: pd.DataFrame) -> "Signatures":
+    def of(cls, images: pd.DataFrame) -> Signatures:
         """From the `pixel_hash` and `sketch` of each image. Equal images are kept once."""
         distinct = images.loc[images["pixel_hash"] != "", ["pixel_hash", "sketch"]].drop_duplicates("pixel_hash")
         values = np.empty(2 * len(distinct), SIGNATURE)
@@ -35,7 +35,7 @@ class Signatures:
         return cls(distinct["pixel_hash"].repeat(counts).reset_index(drop=True), values[: counts.sum()])
 
     @classmethod
-    def load(cls, path: Path) -> "Signatures":
+    def load(cls, path: Path) -> Signatures:
         try:
             with np.load(path) as arrays:
                 return cls(pd.Series(arrays["hashes"].astype(str), dtype=str), arrays["values"].view(SIGNATURE))
@@ -46,7 +46,7 @@ class Signatures:
         with atomic(path) as partial, partial.open("wb") as file:
             np.savez(file, hashes=self.hashes.to_numpy(bytes), values=self.values)
 
-    def only(self, hashes: pd.Series) -> "Signatures":
+    def only(self, hashes: pd.Series) -> Signatures:
         kept = self.hashes.isin(hashes).to_numpy()
         return self if kept.all() else Signatures(self.hashes[kept].reset_index(drop=True), self.values[kept])
 

@@ -36,9 +36,7 @@ class Inputs:
     searched: bool = False  # the user named no labels
 
     @classmethod
-    def find(
-        cls, root: Path, labels: Sequence[Path], splits: Path | None, out: Path, settings: DataSettings
-    ) -> "Inputs":
+    def find(cls, root: Path, labels: Sequence[Path], splits: Path | None, out: Path, settings: DataSettings) -> Inputs:
         if not root.is_dir():
             raise UserError(f"{root} is not a folder. IMAGES is the folder that holds the images.")
         named = _named_labels(root, labels, settings)

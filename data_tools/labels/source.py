@@ -78,7 +78,7 @@ def of_patients(rows: pd.DataFrame) -> pd.Series:
 def to_floats(values: Any, where: str, count: int | None = None) -> list[float]:
     try:
         found = [float(value.replace(",", ".") if isinstance(value, str) else value) for value in values]
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         found = []
     if not found or len(found) != (count or len(found)) or not np.isfinite(found).all():
         raise UserError(f"{where}: expected {count or 'only'} numbers, found {str(values)[:80]}.")

@@ -53,7 +53,7 @@ class View(NamedTuple):
     turned: str = ""  # a warning; empty for the radiological view
 
     @classmethod
-    def of(cls, frame: Frame) -> "View":
+    def of(cls, frame: Frame) -> View:
         turn = Turn.parse(frame.header.turn)
         if not (turn.transpose or turn.flip or turn.mirror):
             return cls(turn.aspect)

@@ -35,7 +35,7 @@ class Frame:
     lossy: bool = False  # stored as JPEG, so that flat areas have ripples
     also_deep: bool = False  # datasets and runs of format 1 list such a file's units as "deep"
     segments: Mapping[tuple[int, int], str] = field(default_factory=dict)  # a mask's names, by channel and value
-    first_file: "Frame | None" = None  # where the channels come from several files, for a model of just one
+    first_file: Frame | None = None  # where the channels come from several files, for a model of just one
 
     @property
     def index(self) -> int | None:

@@ -29,7 +29,7 @@ class Turn:
 
     @classmethod
     @cache
-    def parse(cls, text: str) -> "Turn":
+    def parse(cls, text: str) -> Turn:
         steps = dict(step.partition("=")[::2] for step in text.split("+"))
         return cls(**{name: name in steps for name in _STEPS}, aspect=float(steps.get("aspect", 1)))
 
@@ -86,7 +86,7 @@ class Placement:
     turn: Turn = NO_TURN
 
     @classmethod
-    def of(cls, original: Size, canvas: Size, stretch: bool = False, turn: Turn = NO_TURN) -> "Placement":
+    def of(cls, original: Size, canvas: Size, stretch: bool = False, turn: Turn = NO_TURN) -> Placement:
         width, height = turn.extent(original)
         scale = min(canvas[0] / width, canvas[1] / height)
         inner = max(1, round(width * scale)), max(1, round(height * scale))

@@ -26,7 +26,7 @@ class Preprocessing(PixelSettings):
     upright: bool = False  # slices are turned into the radiological view, as those that it was trained on were
 
     @classmethod
-    def choose(cls, settings: PixelSettings, images: pd.DataFrame, canvas: Size) -> "Preprocessing":
+    def choose(cls, settings: PixelSettings, images: pd.DataFrame, canvas: Size) -> Preprocessing:
         values: dict[str, Any] = {name: getattr(settings, name) for name in PixelSettings.model_fields}
         found = set(images["units"])
         if settings.hu_offset is not None:

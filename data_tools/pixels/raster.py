@@ -83,7 +83,7 @@ class _Layout:
     pages: range | None  # where each page is a series of its own
 
     @classmethod
-    def of(cls, tiff: tifffile.TiffFile) -> "_Layout":
+    def of(cls, tiff: tifffile.TiffFile) -> _Layout:
         page = tiff.pages.first
         if len(tiff.series) > 1 and all(other.shape == page.shape for other in tiff.series):
             layout = cls("I" + page.axes, (len(tiff.pages), *page.shape), range(len(tiff.pages)))

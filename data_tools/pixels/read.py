@@ -76,7 +76,7 @@ def decoding() -> Iterator[None]:
     """Decoders raise nearly every kind of exception on damaged files."""
     try:
         yield
-    except (NotAnImage, Unreadable, UserError, MemoryError):
+    except NotAnImage, Unreadable, UserError, MemoryError:
         raise
     except Exception as error:
         raise Unreadable(" ".join(str(error).split()) or type(error).__name__) from error

@@ -46,7 +46,7 @@ class Point(Settings):
         }
 
     @classmethod
-    def fit(cls, scores: np.ndarray, truth: np.ndarray, rule: Rule, floor: float = 0) -> "Point":
+    def fit(cls, scores: np.ndarray, truth: np.ndarray, rule: Rule, floor: float = 0) -> Point:
         """`truth` is 1, 0 or NaN; rows with NaN are left out."""
         known = ~np.isnan(truth)
         scores = scores[known]

@@ -24,7 +24,7 @@ class Cohort:
     of_challenge: bool = False  # the RSNA challenge's metric applies
 
     @classmethod
-    def of(cls, dataset: Dataset, rows: np.ndarray, task: Task, resamples: int) -> "Cohort":
+    def of(cls, dataset: Dataset, rows: np.ndarray, task: Task, resamples: int) -> Cohort:
         images = dataset.images.iloc[rows].reset_index(drop=True)
         return cls(
             task=task,
@@ -37,7 +37,7 @@ class Cohort:
             of_challenge=bool(dataset.settings.get("challenge")),
         )
 
-    def part(self, selected: np.ndarray) -> "Cohort":
+    def part(self, selected: np.ndarray) -> Cohort:
         """A subgroup. A patient who is only partly in it is judged by the images that are."""
         images = self.images[selected].reset_index(drop=True)
         patients = _patients_of(images, self.patients)

@@ -23,7 +23,7 @@ class EndpointPoints:
     points: dict[str, Points]  # by level
 
     @classmethod
-    def fit(cls, endpoint: Endpoint, evidence: Evidence, operating: OperatingPoints) -> "EndpointPoints":
+    def fit(cls, endpoint: Endpoint, evidence: Evidence, operating: OperatingPoints) -> EndpointPoints:
         fitted = cls(endpoint, operating, {level: {} for level in LEVELS})
         scores = operating.with_fusion(evidence.scores, endpoint.task)
         fitted._fit_level("image", scores, evidence)

@@ -29,7 +29,7 @@ class Evidence:
     mixed_patients: bool = False  # a patient's images can be of different classes
 
     @classmethod
-    def gather(cls, dataset: Dataset, predictions: Predictions, task: Task | None = None) -> "Evidence":
+    def gather(cls, dataset: Dataset, predictions: Predictions, task: Task | None = None) -> Evidence:
         """`task` is the run's, where that has fewer findings than the dataset's."""
         task = task or dataset.task
         images = dataset.images.set_index("image_id").loc[predictions.images["image_id"]].reset_index()
@@ -59,7 +59,7 @@ class Evidence:
             partial.write_bytes(save({name: np.ascontiguousarray(values) for name, values in arrays.items()}))
 
     @classmethod
-    def load(cls, path: Path) -> "Evidence":
+    def load(cls, path: Path) -> Evidence:
         try:
             arrays = load_file(path)
         except (OSError, SafetensorError) as error:

@@ -104,17 +104,17 @@ class Estimate(Uncertain):
     unseen: float = UNSEEN_PATIENT
 
     @classmethod
-    def proportion(cls, part: np.ndarray, whole: np.ndarray, rows: Resamples, why_undefined: str) -> "Estimate":
+    def proportion(cls, part: np.ndarray, whole: np.ndarray, rows: Resamples, why_undefined: str) -> Estimate:
         """`rows` are those that `whole` counts."""
         return cls(ratio(part, whole), rows.effective_patients, why_undefined, Scale.PROPORTION, len(rows.units))
 
     @classmethod
-    def share(cls, right: np.ndarray, rows: Resamples, why_undefined: str) -> "Estimate":
+    def share(cls, right: np.ndarray, rows: Resamples, why_undefined: str) -> Estimate:
         """The proportion of `rows` that are `right`."""
         misses, hits = rows.sums(right, 2)
         return cls.proportion(hits, hits + misses, rows, why_undefined)
 
-    def without_interval(self) -> "Estimate":
+    def without_interval(self) -> Estimate:
         return replace(self, scale=Scale.COUNT)
 
     @property
@@ -178,7 +178,7 @@ class Estimate(Uncertain):
         high = np.maximum(share, 1 - _binomial_low(1 - share, above, alpha, exact))
         return self.limits[0] + self._span * low, self.limits[0] + self._span * high
 
-    def __sub__(self, other: "Estimate") -> "Difference":
+    def __sub__(self, other: Estimate) -> Difference:
         return Difference(
             values=self.values - other.values,
             why_undefined=self.why_undefined or other.why_undefined,
@@ -227,7 +227,7 @@ class OverSeeds(Uncertain):
     by_seed: np.ndarray
 
     @classmethod
-    def of(cls, runs: Sequence[Uncertain]) -> "OverSeeds":
+    def of(cls, runs: Sequence[Uncertain]) -> OverSeeds:
         mean = _mean_of_runs(runs)
         return cls(mean.values, mean.why_undefined, mean, np.stack([run.values[..., 0] for run in runs]))
 

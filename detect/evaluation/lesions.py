@@ -29,7 +29,7 @@ class Lesions:
     threshold: float
 
     @classmethod
-    def of(cls, images: pd.DataFrame, matches: BoxMatches, numbered: bool, threshold: float) -> "Lesions | None":
+    def of(cls, images: pd.DataFrame, matches: BoxMatches, numbered: bool, threshold: float) -> Lesions | None:
         """None without such a scan."""
         if "series" not in images or (images["series"] == "").all():
             return None

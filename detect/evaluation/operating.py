@@ -27,9 +27,7 @@ class OperatingPoints(Settings):
     poolings: dict[str, str] = {}  # by model, where a patient's score is not the highest of their images'
 
     @classmethod
-    def fit(
-        cls, evidence: Evidence, task: Task, rule: str, poolings: dict[str, str] | None = None
-    ) -> "OperatingPoints":
+    def fit(cls, evidence: Evidence, task: Task, rule: str, poolings: dict[str, str] | None = None) -> OperatingPoints:
         """`poolings` are chosen here, unless they are given."""
         from detect.evaluation.pooling import choose_poolings  # predicting needs no statistics
 

@@ -27,7 +27,7 @@ class Endpoint:
     other: str | None = None
 
     @classmethod
-    def parse(cls, text: str | None, task: Task) -> "Endpoint | None":
+    def parse(cls, text: str | None, task: Task) -> Endpoint | None:
         """From CLASS or CLASS:OTHER. None stands for any finding."""
         if text is None:
             return None

@@ -20,7 +20,7 @@ class Resamples:
     weights: np.ndarray
 
     @classmethod
-    def draw(cls, patients: pd.Series, count: int, seed: int = 0) -> "Resamples":
+    def draw(cls, patients: pd.Series, count: int, seed: int = 0) -> Resamples:
         units, names = pd.factorize(patients, sort=True)
         random = np.random.default_rng(seed)
         weights = np.ones((len(names), count + 1), np.uint8)
@@ -29,7 +29,7 @@ class Resamples:
         return cls(units, weights)
 
     @classmethod
-    def none(cls, rows: int) -> "Resamples":
+    def none(cls, rows: int) -> Resamples:
         """For the estimate alone."""
         return cls(np.zeros(rows, int), np.ones((1, 1), np.uint8))
 
@@ -47,7 +47,7 @@ class Resamples:
         rows = np.bincount(self.units).astype(float)
         return float(rows.sum() ** 2 / (rows**2).sum()) if len(rows) else 0.0
 
-    def of(self, rows: np.ndarray) -> "Resamples":
+    def of(self, rows: np.ndarray) -> Resamples:
         """The same draws, for a selection of the table's rows."""
         return replace(self, units=self.units[rows])
 

@@ -15,7 +15,7 @@ class Rule:
     value: float = 0
 
     @classmethod
-    def parse(cls, text: str) -> "Rule":
+    def parse(cls, text: str) -> Rule:
         kind, _, number = text.strip().lower().replace("=", ":").rpartition(":")
         if not kind and number in ("youden", "f1"):
             return cls(number)

@@ -50,7 +50,7 @@ class Predictions:
     boxes: pd.DataFrame | None  # None where only image scores were given
 
     @classmethod
-    def join(cls, parts: Sequence["Predictions"]) -> "Predictions":
+    def join(cls, parts: Sequence[Predictions]) -> Predictions:
         parts = [part for part in parts if len(part.images)] or parts[:1]
         boxes = [part.boxes for part in parts if part.boxes is not None]
         images = pd.concat([part.images for part in parts], ignore_index=True)

@@ -25,7 +25,7 @@ class Patients:
     total: int
 
     @classmethod
-    def of(cls, cohort: Cohort, question: Question) -> "Patients":
+    def of(cls, cohort: Cohort, question: Question) -> Patients:
         table, resamples = cohort.level(question.level)
         truth = question.truth(table)
         return cls(*(len(np.unique(resamples.units[rows])) for rows in (truth == 1, truth == 0, ~np.isnan(truth))))

@@ -18,7 +18,7 @@ from data_tools.catalogue.names import Pattern
 from data_tools.catalogue.series import places
 from data_tools.catalogue.survey import survey
 from data_tools.errors import UserError
-from data_tools.parallel import ahead, cores, in_background
+from data_tools.parallel import cores, in_background
 from data_tools.pixels.frame import Units, Unreadable, plain_frame
 from data_tools.pixels.raster import displayed_pixels
 from detect.config import ModelName, Precision, make_config
@@ -149,7 +149,7 @@ class Predictor:
                 yield from self._in_series(map(self._batches, chunks), images)
                 return
             with closing(in_background(chunks)) as coming, ThreadPoolExecutor(_CHUNKS_SCORED) as scorers:
-                yield from self._in_series(ahead(scorers, self._batches, coming, _CHUNKS_SCORED + 1), images)
+                yield from self._in_series(scorers.map(self._batches, coming, buffersize=_CHUNKS_SCORED), images)
 
     def _mark_places(self, images: Sequence[Entry]) -> None:
         if self.description.class_places.log_ratios:

@@ -44,7 +44,7 @@ class Found:
     scores: np.ndarray
     classes: np.ndarray  # places in Task.findings
 
-    def where(self, kept: np.ndarray) -> "Found":
+    def where(self, kept: np.ndarray) -> Found:
         return Found(self.corners[kept], self.scores[kept], self.classes[kept])
 
 

@@ -5,20 +5,17 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import cv2
 import numpy as np
 
 from data_tools.catalogue.entry import Entry, Fate, grouped
 from data_tools.catalogue.series import neighbours
-from data_tools.parallel import ahead, cores
+from data_tools.parallel import cores
 from data_tools.pixels.frame import Frame, NotAnImage, Unreadable
 from data_tools.pixels.geometry import Placement, Turn
 from data_tools.pixels.preprocessing import Preprocessing
 from data_tools.pixels.read import read_frames
-
-T = TypeVar("T")
 
 _MOST_FILES_AHEAD = 8  # each may be a whole volume
 
@@ -42,7 +39,7 @@ class Item:
     placement: Placement
 
     @classmethod
-    def of(cls, entry: Entry, path: str, frame: Frame, preprocessing: Preprocessing) -> "Item":
+    def of(cls, entry: Entry, path: str, frame: Frame, preprocessing: Preprocessing) -> Item:
         return cls(entry, path, frame, preprocessing(frame), preprocessing.placement(frame.size, frame.header.turn))
 
     @property
@@ -58,7 +55,7 @@ def decoded(root: Path, images: Sequence[Entry], preprocessing: Preprocessing, p
         return list(islice(rest, 2)), rest
 
     files = grouped(images, lambda entry: entry.file).values()
-    for first, rest in ahead(pool, begin, files, min(cores(), _MOST_FILES_AHEAD) + 1):
+    for first, rest in pool.map(begin, files, buffersize=min(cores(), _MOST_FILES_AHEAD)):
         yield from first
         yield from rest
 
@@ -85,7 +82,7 @@ def in_slice_order(images: Sequence[Entry]) -> list[Entry]:
     return [entry for slices in series for entry in sorted(slices, key=lambda entry: entry.position)]
 
 
-class Neighbourhoods(Generic[T]):
+class Neighbourhoods[T]:
     """Holds something of each slice until its neighbours' have come. One that could not be decoded is a gap.
 
     Each slice's is given once, as the middle of three, and stands in for a neighbour that it lacks.

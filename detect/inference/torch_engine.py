@@ -35,7 +35,7 @@ class TorchEngine:
         fold: int | None = None,
         precision: str | None = None,
         device: str | None = None,
-    ) -> "TorchEngine":
+    ) -> TorchEngine:
         machine = probe(device)
         networks = {name: load_trained(run, name, fold) for name in models or run.description.models}
         precision = precision or (run.description.plan.precision if machine.bf16 else "fp32")

@@ -45,7 +45,7 @@ class Backbone(nn.Module):
         try:
             with torch.no_grad():
                 self.body.eval()(torch.zeros(1, channels, height, width))
-        except (AssertionError, RuntimeError, ValueError):
+        except AssertionError, RuntimeError, ValueError:
             return False
         finally:
             self.body.train()

@@ -34,7 +34,7 @@ class Normalize(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1), persistent=False)
 
     @classmethod
-    def of(cls, blueprint: Blueprint) -> "Normalize":
+    def of(cls, blueprint: Blueprint) -> Normalize:
         return cls(blueprint.mean, blueprint.std, blueprint.centre_each_image)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -1,13 +1,11 @@
 """What comes out of the networks: tensors inside them, arrays from an engine. Needs no torch."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-Array = TypeVar("Array")
 
-
-class Detections(NamedTuple, Generic[Array]):
+class Detections[Array](NamedTuple):
     """D boxes an image, best first. Unused places have the score 0."""
 
     boxes: Array  # [B, D, 4]
@@ -15,7 +13,7 @@ class Detections(NamedTuple, Generic[Array]):
     classes: Array  # [B, D], places in Task.findings
 
 
-class Classification(NamedTuple, Generic[Array]):
+class Classification[Array](NamedTuple):
     scores: Array  # [B, K], float64: of Task.targets, and then the hints of Task.patient_classes
     heat: Array  # [B, h, w], the class activation map of the likeliest finding
 

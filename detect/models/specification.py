@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
 
 from data_tools.pixels.geometry import Size
 from data_tools.task import Task
 from detect.config import ModelName
 from detect.models.outputs import Classification, Detections
-
-Built = TypeVar("Built", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -60,7 +57,7 @@ ROLES: Mapping[str, Role] = {role.name: role for role in (DETECTOR, CLASSIFIER)}
 
 
 @dataclass(frozen=True)
-class Specification(Generic[Built]):
+class Specification[Built]:
     name: str  # the setting `architecture` picks a detector by it, and `backbone` a classifier
     role: Role
     title: str = field(default="", kw_only=True)  # of a detector, in a report's methods

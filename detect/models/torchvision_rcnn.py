@@ -152,7 +152,7 @@ class TorchvisionRCNN(Network):
         try:
             state[_FIRST_CONVOLUTION] = adapt_input_conv(channels, state[_FIRST_CONVOLUTION])
             missing = self.load_state_dict(state, strict=False).missing_keys
-        except (KeyError, RuntimeError):
+        except KeyError, RuntimeError:
             missing = ["its layers have other names or shapes"]
         if wrong := [name for name in missing if "box_predictor" not in name and "num_batches" not in name]:
             raise UserError(f"weights={weights} do not fit this detector ({wrong[0]}). Use --backbone resnet50.")

@@ -46,7 +46,7 @@ class Writer:
         self._boxes: list[tuple[Any, ...]] = []
 
     def add(self, results: Sequence[Result], overlays: Sequence[str]) -> None:
-        self._tables.append(pd.DataFrame(map(_row, results, overlays)))
+        self._tables.append(pd.DataFrame(map(_row, results, overlays, strict=True)))
         self._boxes += [(result.image_id, *box) for result in results for box in result.boxes]
 
     def finish(self, folder: Path) -> Predicted:

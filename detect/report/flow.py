@@ -58,7 +58,7 @@ class Flow:
         return len(self.whole.images) + sum(self.excluded.values())
 
     @classmethod
-    def of(cls, dataset: Dataset, notes: pd.DataFrame, cohort: Cohort, question: Question, external: bool) -> "Flow":
+    def of(cls, dataset: Dataset, notes: pd.DataFrame, cohort: Cohort, question: Question, external: bool) -> Flow:
         whole = Part("All", dataset.images, dataset.patients)
         left_out = notes[notes["what"].isin(list(EXCLUSIONS))]
         reasons = [EXCLUSIONS[what] or reason.partition(";")[0] for what, reason in left_out[["what", "reason"]].values]

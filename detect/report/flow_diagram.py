@@ -29,7 +29,7 @@ class _Box:
     width: float
 
     @classmethod
-    def of(cls, lines: list[str], centre: float, top: float, width: float = _BOX_WIDTH) -> "_Box":
+    def of(cls, lines: list[str], centre: float, top: float, width: float = _BOX_WIDTH) -> _Box:
         letters = int((width - 2 * _PADDING) / _LETTER)
         wrapped = [part for line in lines for part in textwrap.wrap(line, letters, subsequent_indent="\u00a0" * 2)]
         return cls(wrapped, centre, top, width)

@@ -20,7 +20,7 @@ class ClassPlaces(Settings):
     log_ratios: dict[str, list[float]] = {}  # how much likelier than elsewhere a class is at each of _PLACES
 
     @classmethod
-    def learn(cls, dataset: Dataset, task: Task) -> "ClassPlaces":
+    def learn(cls, dataset: Dataset, task: Task) -> ClassPlaces:
         """From the training images that are known to show a finding. Each patient counts once."""
         if not task.patient_classes:
             return cls()

@@ -50,7 +50,7 @@ class Description(Settings):
     operating: OperatingPoints | None = None  # stored last: a run without it is unfinished
 
     @classmethod
-    def parse(cls, values: dict[str, Any]) -> "Description":
+    def parse(cls, values: dict[str, Any]) -> Description:
         """From the JSON of any format. Other keys, such as an export's, are passed over."""
         if values["format"] == 1:
             values = _from_format_1(values)

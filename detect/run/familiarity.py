@@ -101,7 +101,7 @@ class Familiar:
     whitening: np.ndarray  # scaled so that the limit lies at a distance of 1
 
     @classmethod
-    def fit(cls, appearances: np.ndarray, patients: pd.Series) -> "Familiar":
+    def fit(cls, appearances: np.ndarray, patients: pd.Series) -> Familiar:
         """The limit is set on patients who were held out of the fit, of whom there must be two or more."""
         numbers, names = pd.factorize(patients)
         folds = numbers % _FOLDS
@@ -114,7 +114,7 @@ class Familiar:
         return cls(whole.mean, whole.whitening / np.float32(max(limit, 1)))
 
     @classmethod
-    def _around(cls, appearances: np.ndarray) -> "Familiar":
+    def _around(cls, appearances: np.ndarray) -> Familiar:
         mean = appearances.mean(0)
         centred = (appearances - mean).astype(float)
         covariance = centred.T @ centred / len(centred) + _LEAST_SPREAD**2 * np.eye(len(mean))
@@ -134,7 +134,7 @@ class Familiar:
             partial.write_bytes(save(vars(self)))
 
     @classmethod
-    def load(cls, folder: Path) -> "Familiar | None":
+    def load(cls, folder: Path) -> Familiar | None:
         """None for a run that has no such file, as those of formats 1 and 2."""
         path = folder / FAMILIAR_FILE
         if not path.exists():

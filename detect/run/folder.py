@@ -52,7 +52,7 @@ class Run:
     dataset_paths: tuple[str, ...] = ()  # format 1 stored these: relative to the run, and absolute
 
     @classmethod
-    def load(cls, path: str | Path, unfinished: bool = False, file: str = RUN_FILE) -> "Run":
+    def load(cls, path: str | Path, unfinished: bool = False, file: str = RUN_FILE) -> Run:
         path = Path(path)
         values = read_description(path / file, "run (make one with `detect train`)", FORMAT)
         try:
@@ -67,7 +67,7 @@ class Run:
     def finished(self) -> bool:
         return self.description.operating is not None
 
-    def with_description(self, **changes: Any) -> "Run":
+    def with_description(self, **changes: Any) -> Run:
         return replace(self, description=self.description.model_copy(update=changes))
 
     def weights(self, member: str) -> Path:

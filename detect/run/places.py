@@ -56,7 +56,7 @@ def recall(key: str) -> list[Path]:
     """The latest first."""
     try:
         return [Path(place) for place in read_json(_record(key))]
-    except (UserError, OSError):
+    except UserError, OSError:
         return []
 
 

@@ -33,13 +33,13 @@ class Boxes:
     classes: np.ndarray  # [N], places in Task.findings
 
     @classmethod
-    def none(cls) -> "Boxes":
+    def none(cls) -> Boxes:
         return cls(np.empty((0, 4)), np.empty(0, int))
 
     def __len__(self) -> int:
         return len(self.corners)
 
-    def __getitem__(self, kept: np.ndarray | slice) -> "Boxes":
+    def __getitem__(self, kept: np.ndarray | slice) -> Boxes:
         return Boxes(self.corners[kept], self.classes[kept])
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from pytorch_lightning.plugins.environments import (
@@ -18,8 +18,6 @@ from torch import distributed
 
 from data_tools.console import console, say
 from data_tools.errors import UserError
-
-T = TypeVar("T")
 
 _PATIENCE = timedelta(hours=6)  # rank 0 may be filling a large cache
 _WAIT_FOR_LAUNCHED = timedelta(minutes=5)  # hosts may be slow to load Python from shared storage
@@ -41,14 +39,14 @@ class Cluster:
         distributed.broadcast(shared, 0)
         return float(shared)
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
         distributed.all_gather_object(values, value)
         return values
 
-    def first(self, work: Callable[[], T]) -> T:
+    def first[T](self, work: Callable[[], T]) -> T:
         """Rank 0 does the work. Every rank waits for it, and gets its result or its error."""
         if self.size == 1:
             return work()

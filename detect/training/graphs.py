@@ -41,7 +41,7 @@ class _Unfaithful(Exception):
 
 @dataclass(frozen=True)
 class _Form:
-    parts: "Parts"
+    parts: Parts
     layers: int
     int8_layers: int
 
@@ -51,11 +51,11 @@ class _Outcome:
     scores: np.ndarray
     metric: float  # NaN where the images have none
 
-    def agrees_with(self, reference: "_Outcome") -> bool:
+    def agrees_with(self, reference: _Outcome) -> bool:
         distinct = len(np.unique(self.scores)) / len(np.unique(reference.scores))
         return self.difference(reference) <= MOST_DIFFERENCE and distinct >= _LEAST_DISTINCT
 
-    def difference(self, reference: "_Outcome") -> float:
+    def difference(self, reference: _Outcome) -> float:
         return float(np.abs(self.scores - reference.scores).mean())
 
 
@@ -97,7 +97,7 @@ class _Trial:
         self.rows = monitored_rows(source.dataset, part.checked, self._affordable())
         self.metric = "ap50" if ROLES[model].finds_boxes else "auroc"
 
-    def best(self) -> tuple["Parts", Graph]:
+    def best(self) -> tuple[Parts, Graph]:
         from detect.inference.graphs.engine import GraphEngine
 
         reference = self._outcome(TorchEngine.load(self.run, [self.model], device=self.description.config.device))

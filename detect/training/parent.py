@@ -37,7 +37,7 @@ class Parent:
     key: str  # the hash of its weights
 
     @classmethod
-    def load(cls, path: str | Path) -> "Parent":
+    def load(cls, path: str | Path) -> Parent:
         run = Run.load(path)
         files = [run.weights(run.description.members(model)[0]) for model in run.description.models]
         if missing := [file for file in files if not file.is_file()]:
@@ -47,7 +47,7 @@ class Parent:
         return parent
 
     @classmethod
-    def of(cls, child: Description, given: str | Path | None) -> "Parent | None":
+    def of(cls, child: Description, given: str | Path | None) -> Parent | None:
         """That of a run which is resumed."""
         key = child.lineage[0].weights if child.lineage else None
         if given and cls.load(given).key != key:

@@ -4,12 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from data_tools.pixels.read import decoding
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 DICOM = ".dcm"  # stands for any name that such an object may have
 SEGMENTATION = re.compile(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.66\.[47]")  # binary or fractional; label map
@@ -33,7 +29,7 @@ def holds_regions(path: Path) -> bool:
     return is_of_class(path, SEGMENTATION, STRUCTURE_SET)
 
 
-def guarded(read: Callable[[T], Iterable[R]]) -> Callable[[T], list[R]]:
+def guarded[T, R](read: Callable[[T], Iterable[R]]) -> Callable[[T], list[R]]:
     """On a damaged file, whatever pydicom or highdicom raises becomes Unreadable."""
 
     def read_all(file: T) -> list[R]:

@@ -131,7 +131,7 @@ class Slices:
         self.series = [Series(slices) for slices in members.values()]
 
     @classmethod
-    def of(cls, context: Context) -> "Slices":
+    def of(cls, context: Context) -> Slices:
         if cls not in context.memo:
             context.memo[cls] = cls(context)
         return context.memo[cls]

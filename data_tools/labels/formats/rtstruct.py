@@ -63,7 +63,7 @@ def _findings(document: Any, file: LabelFile) -> dict[int, str]:
     return {number: name for number, name in names.items() if number not in skipped}
 
 
-def _fill(painting: "Painting", name: str, points: np.ndarray) -> None:
+def _fill(painting: Painting, name: str, points: np.ndarray) -> None:
     from matplotlib.path import Path as Outline
     from nibabel.affines import apply_affine
 

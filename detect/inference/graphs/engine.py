@@ -97,7 +97,7 @@ class GraphEngine:
         with ThreadPoolExecutor(cores()) as pool:
             trunks = pool.map(partial(compiled, bf16=bf16), [parts.trunk for parts in graphs.values()])
             heads = pool.map(compiled, [parts.heads for parts in graphs.values()])
-            self._networks = dict(zip(graphs, map(_Network, trunks, heads), strict=True))
+            self._networks = dict(zip(graphs, map(_Network, trunks, heads, strict=True), strict=True))
         self._soften_logits = description.soften_logits
         self._channels = description.channels
 

@@ -23,10 +23,10 @@ class Parts(NamedTuple):
     heads: Model  # from those maps on: the last layers and box arithmetic, always in float32
 
     @classmethod
-    def read(cls, files: list[Path]) -> "Parts":
+    def read(cls, files: list[Path]) -> Parts:
         """`files` are each part's .xml and .bin. Their bytes are copied, so the run may be replaced meanwhile."""
         contents = [file.read_bytes() for file in files]
-        return cls(*map(CORE.read_model, contents[::2], contents[1::2]))
+        return cls(*map(CORE.read_model, contents[::2], contents[1::2], strict=True))
 
     def write(self, files: list[Path]) -> None:
         for model, layers, weights in zip(self, files[::2], files[1::2], strict=True):

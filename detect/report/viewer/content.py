@@ -34,7 +34,7 @@ class Coded:
     codes: np.ndarray
 
     @classmethod
-    def of(cls, table: pd.DataFrame, describe: Callable[..., Any] = dict) -> "Coded":
+    def of(cls, table: pd.DataFrame, describe: Callable[..., Any] = dict) -> Coded:
         """`describe` is called once for each distinct row, with its cells as keywords."""
         codes = table.groupby(list(table), sort=False, dropna=False).ngroup().to_numpy()
         _, firsts = np.unique(codes, return_index=True)
@@ -102,7 +102,7 @@ class Boxes:
     scores: np.ndarray | None
 
     @classmethod
-    def of(cls, boxes: pd.DataFrame, image_ids: pd.Series) -> "Boxes":
+    def of(cls, boxes: pd.DataFrame, image_ids: pd.Series) -> Boxes:
         """From either boxes.csv. Those on other images are left out."""
         rows = pd.Series(np.arange(len(image_ids)), image_ids.to_numpy(), name="row")
         boxes = boxes.astype({"image_id": object}).join(rows, on="image_id", how="inner")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from data_tools.dataset.folder import Dataset
 from data_tools.errors import UserError
-from data_tools.parallel import ahead, cores
+from data_tools.parallel import cores
 from data_tools.pixels.drawing import View, shrink, window_names, windows_of
 from data_tools.pixels.encoding import jpeg_bytes
 from data_tools.pixels.frame import Frame, Unreadable
@@ -124,7 +124,7 @@ class _Reader:
         threads = min(cores(), _MOST_THREADS)
         files = self._affordable(source, rows, megapixels)
         with ThreadPoolExecutor(threads) as pool:
-            for of_file in ahead(pool, lambda members: self._read(source, members), files, threads + 1):
+            for of_file in pool.map(lambda members: self._read(source, members), files, buffersize=threads):
                 yield from (found for found in of_file if found.row in first)
                 later += [found for found in of_file if found.row not in first]
         yield from later
