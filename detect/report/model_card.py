@@ -75,8 +75,9 @@ def _validation(run: Run, endpoint: Endpoint | None) -> list[Captioned]:
                 found = target_metrics(truth, columns, model, target, resamples)
                 results |= {Key(model, level, f"{name}:{title}"): found[name] for name in _METRICS}
         table = class_table(metric_table(results), level)
+        labelled = np.isfinite(list(truths.values())).any(0).sum()
         caption = (
-            f"On {len(resamples.units):,} {level}s, with 95% intervals. Checkpoints and thresholds were chosen on "
+            f"On {labelled:,} labelled {level}s, with 95% intervals. Checkpoints and thresholds were chosen on "
             "these, so they lean optimistic."
         )
         tables.append(Captioned(level, caption, table))

@@ -22,6 +22,8 @@ _MOST_POSITIVE = 1.5  # times as many images as are expected to show the finding
 _LEAST_POSITIVE = 0.35
 _MOST_NEGATIVE = 0.5
 _TINY = 1e-12
+_CLEAR_BAG = 0.75  # the quantile of the bags' best scores that stands for a finding that the model sees
+_OF_A_CLEAR_BAG = 0.6
 
 
 class Bag(NamedTuple):
@@ -72,14 +74,20 @@ def with_neighbours(scores: np.ndarray) -> np.ndarray:
     return np.convolve(np.pad(scores, 1), [0.25, 0.5, 0.25], "valid")
 
 
-def guess_bag(scores: np.ndarray, share: float) -> np.ndarray:
+def least_trusted(scores_of_bags: list[np.ndarray]) -> float:
+    """The least score of a guessed positive. Where a model misses a finding, its best images are false alarms."""
+    return _OF_A_CLEAR_BAG * float(np.quantile([scores.max() for scores in scores_of_bags], _CLEAR_BAG))
+
+
+def guess_bag(scores: np.ndarray, share: float, least: float = 0) -> np.ndarray:
     """How sure each image of a bag is to show the finding, if about `share` of them do. NaN where nothing is guessed.
 
-    The best image is taken for positive, however weak its score: that is what the patient's label tells. Those near it
-    keep their order, or the faint slices at a finding's ends would learn to score as high as its middle.
+    The best image is taken for positive if it scores `least`. Those near it keep their order, or the faint slices at a
+    finding's ends would learn to score as high as its middle.
     """
     ranks = np.argsort(np.argsort(-scores, kind="stable"))
     of_best = (scores + _TINY) / (scores.max() + _TINY)
     positive = (ranks < max(1, round(_MOST_POSITIVE * share * len(scores)))) & (of_best > _LEAST_POSITIVE)
     negative = (of_best < _MOST_NEGATIVE) | (ranks >= len(scores) / 2)
-    return np.select([positive, negative], [of_best**2, 0], np.nan)
+    sureness = np.where(scores >= least, of_best**2, np.nan)
+    return np.select([positive, negative], [sureness, 0], np.nan)

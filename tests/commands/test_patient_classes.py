@@ -96,6 +96,12 @@ def test_places_tell_the_upper_vertebrae_from_the_lower(spine):
     assert upper[2] == lower[2] == pytest.approx(0.2)
 
 
+def test_the_model_card_counts_only_labelled_images(spine):
+    status = detect.Dataset.load(spine / "data").images.query("split == 'val'")["status"]
+    assert (status == "unknown").any()
+    assert f"On {(status != 'unknown').sum()} labelled images" in (spine / "run/model-card.md").read_text()
+
+
 def test_the_submission_scores_what_compare_says(spine):
     comparison = detect.compare(spine / "run", spine / "results")
     submitted = pd.read_csv(spine / "out/submission.csv").set_index("row_id")["fractured"]

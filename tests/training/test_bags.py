@@ -17,7 +17,7 @@ import detect
 from data_tools.errors import UserError
 from detect.run import familiarity
 from detect.training import checkpoint
-from detect.training.bags import Guess, guess_bag, patient_bags
+from detect.training.bags import Guess, guess_bag, least_trusted, patient_bags
 from detect.training.callbacks import averaging
 from detect.training.progress import Guesses, Progress
 from detect.training.sampling import Batches, Pool
@@ -56,6 +56,14 @@ def test_a_bags_best_image_is_positive_and_its_guesses_keep_the_order_of_its_sco
     assert sureness[scores.argmax()] == 1
     in_order = pd.Series(sureness[np.argsort(-scores, kind="stable")]).dropna()
     assert in_order.is_monotonic_decreasing
+
+
+def test_a_patient_in_whom_the_model_sees_nothing_gives_no_positive():
+    seen = np.array([0.02, 0.03, 0.04, 0.5, 0.8, 0.05])
+    missed = np.array([0.02, 0.03, 0.04, 0.09, 0.1, 0.05])
+    least = least_trusted([seen, seen, missed])
+    np.testing.assert_allclose(guess_bag(seen, 0.25, least), [0, 0, 0, (0.5 / 0.8) ** 2, 1, 0])
+    np.testing.assert_array_equal(guess_bag(missed, 0.25, least)[:5], [0, 0, 0, np.nan, np.nan])
 
 
 def test_bags_hold_only_the_ill_training_patients_without_a_positive_image(partly_boxed):

@@ -1,6 +1,5 @@
 """Self-labelling: twice in its training, a network scores the bags, and then learns from its guesses."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from pytorch_lightning import Callback, Trainer
 
 from data_tools.tables import CORNERS
 from data_tools.task import column
-from detect.training.bags import Bag, Guess, GuessedBox, guess_bag, positive_share, with_neighbours
+from detect.training.bags import Bag, Guess, GuessedBox, guess_bag, least_trusted, positive_share, with_neighbours
 from detect.training.callbacks.averaging import Averaging
 from detect.training.callbacks.budget import Budget
 from detect.training.job import Job
@@ -17,8 +16,7 @@ from detect.training.plan import affordable_to_score
 from detect.training.progress import Guesses
 from detect.training.validation import score_network
 
-# The share of the budget after which each round comes, and the part of the bags that it trusts, the surest first.
-_ROUNDS = ((0.35, 0.75), (0.6, 1.0))
+_ROUNDS = (0.35, 0.6)  # the share of the budget after which each comes
 _SURE = 0.7  # the least sureness for a network that can take a label only as yes or no
 _FEWEST_SCORED = 500  # images in a round, whatever that costs
 _NARROWING = 2  # with no image known to be positive, the share of a bag taken for so shrinks this much in a round
@@ -54,7 +52,7 @@ class Guessing(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, *_: object) -> None:
         progress = self.progress
-        due = sum(self.budget.spent >= begins for begins, _ in _ROUNDS)
+        due = sum(self.budget.spent >= begins for begins in _ROUNDS)
         if due <= progress.guessing_rounds or trainer.should_stop:
             return
         if progress.guesses and progress.guesses[-1].from_step > progress.step:  # the last round's are not in use yet
@@ -72,21 +70,19 @@ class Guessing(Callback):
         found = score_network(self.job, self.averaging.current(), rows)
         table = found.images.set_index(rows)
         scores = [self._scores(table.loc[bag.rows], bag) for bag in bags]
-        _, trusted = _ROUNDS[number]
+        least = least_trusted(scores)
         share = self.share
-        if self.job.has_only_bags:
-            trusted = 1
+        if self.job.has_only_bags:  # guesses are then the only positives
+            least = 0
             share = min(1, share * _NARROWING ** (len(_ROUNDS) - 1 - number))
-        surest = np.argsort([-of_bag.max() for of_bag in scores], kind="stable")[: math.ceil(trusted * len(bags))]
 
         assert found.boxes is not None
         boxes = found.boxes.groupby("image_id")
         scored = set(rows.tolist())
         earlier = self.progress.guesses[-1].labels if self.progress.guesses else []
         guesses = [guess for guess in earlier if guess.row not in scored]
-        for place in surest:
-            bag = bags[place]
-            sureness = guess_bag(scores[place], share)
+        for bag, of_bag in zip(bags, scores, strict=True):
+            sureness = guess_bag(of_bag, share, least)
             if self.task.has_any:
                 guesses += [Guess(row, positive=False) for row in bag.rows[sureness == 0].tolist()]
             is_positive = sureness > (0 if self.takes_doubt else _SURE)
@@ -101,8 +97,7 @@ class Guessing(Callback):
 
     def _affordable(self, number: int) -> list[Bag]:
         """Each round goes on where the last one stopped."""
-        begins, _ = _ROUNDS[number]
-        seen_in_a_round = round(self.progress.images_seen * _ROUNDS[0][0] / begins)
+        seen_in_a_round = round(self.progress.images_seen * _ROUNDS[0] / _ROUNDS[number])
         most = max(_FEWEST_SCORED, affordable_to_score(seen_in_a_round, self.job.image_share))
         first = self.progress.next_bag
         waiting = self.job.bags[first:] + self.job.bags[:first]
