@@ -1,5 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+# pip compiles nothing below, so Python must keep the bytecode of what it imports, or every command compiles torch anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo notebooks test lint
 
