@@ -107,16 +107,10 @@ class Classifier(Network):
     def _image_loss(self, logits: Tensor, targets: Targets) -> Tensor:
         if not self.task.softmax:
             return image_loss(logits, targets.truth)
-        log_shares = functional.log_softmax(logits, 1)
-
-        def log_likelihood(allowed: Tensor) -> Tensor:
-            return log_shares.masked_fill(~allowed, _RULED_OUT).logsumexp(1)
-
-        is_finding = self.is_finding[: self.first_hint]
         truth = targets.truth[:, -len(self.task.classes) :]
-        # A positive image of no stated class may be of any finding class, and a doubtful guess of none.
-        as_labelled = log_likelihood(torch.where(truth < 0, is_finding, truth > 0))
-        return -(targets.sureness * as_labelled + (1 - targets.sureness) * log_likelihood(~is_finding)).mean()
+        # A positive image of no stated class may be of any finding class.
+        allowed = torch.where(truth < 0, self.is_finding[: self.first_hint], truth > 0)
+        return -functional.log_softmax(logits, 1).masked_fill(~allowed, _RULED_OUT).logsumexp(1).mean()
 
     def class_rows(self) -> ClassRows:
         healthy = self.task.negative if self.task.softmax else None

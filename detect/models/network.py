@@ -20,9 +20,8 @@ class Targets(NamedTuple):
     classes: Tensor  # [B, G], places in Task.findings
     valid: Tensor  # [B, G], false for padding, which comes last
     drawn: Tensor  # [B], false where the boxes are guessed: they teach where a finding is, but not its extent
-    sureness: Tensor  # [B], the share of a true box's score that its boxes are to get: under 1 for a doubtful guess
     complete: Tensor  # [B], true if every finding has a box, so that the rest is background
-    truth: Tensor  # [B, len(Task.targets)]: 1 (for a guess, its sureness), 0, or -1 where it is not known
+    truth: Tensor  # [B, len(Task.targets)]: 1, 0, or -1 where it is not known. A guess shares 1 among classes
     hints: Tensor  # [B, len(Task.patient_classes)]: the chance that the image's finding is of each, or -1
     ignored: Tensor  # [B, I, 4], neither finding nor background. Padding has no area, and I may be 0
 

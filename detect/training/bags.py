@@ -16,14 +16,13 @@ from data_tools.dataset.unlocated import unlocated
 from data_tools.status import has_finding
 
 _LONGEST_BAG = 128  # images. A longer series is thinned evenly: its slices are thin, so a finding is on several
+_STRETCH = 16  # slices: most have both neighbours, and a sample still spans many patients
 _USUAL_SHARE = 0.2  # of an ill patient's images that show the finding, where no patient's labels tell
-_MOST_POSITIVE = 1.5  # times as many images as are expected to show the finding
+_FALSE_ALARMS = 0.01  # the share of negative images that may score as high as a guessed positive
 # Scores, as shares of the bag's best.
 _LEAST_POSITIVE = 0.35
 _MOST_NEGATIVE = 0.5
 _TINY = 1e-12
-_CLEAR_BAG = 0.75  # the quantile of the bags' best scores that stands for a finding that the model sees
-_OF_A_CLEAR_BAG = 0.6
 
 
 class Bag(NamedTuple):
@@ -41,7 +40,6 @@ class Guess:
     row: int
     positive: bool
     boxes: tuple[GuessedBox, ...] = ()
-    sureness: float = 1  # of a positive: the share of a true one's score that it is to get
 
     def __post_init__(self) -> None:
         self.boxes = tuple(GuessedBox(tuple(corners), kind) for corners, kind in self.boxes)  # JSON gives lists
@@ -63,6 +61,14 @@ def patient_bags(dataset: Dataset, rows: np.ndarray, most_images: int | None) ->
     return bags
 
 
+def sample_of_series(images: pd.DataFrame, count: int) -> np.ndarray:
+    """The rows of a fixed random sample of so many images, in stretches of consecutive slices."""
+    rows = images.sort_values(["series", "position"]).index.to_numpy()
+    stretches = np.arange(len(rows)) // _STRETCH
+    turn = np.random.default_rng(0).permutation(len(rows))[stretches]
+    return rows[np.argsort(turn, kind="stable")[:count]]
+
+
 def positive_share(images: pd.DataFrame) -> float:
     """The part of an ill patient's images that usually shows the finding."""
     shares = has_finding(images["status"]).groupby(images["group"]).mean()
@@ -71,23 +77,18 @@ def positive_share(images: pd.DataFrame) -> float:
 
 def with_neighbours(scores: np.ndarray) -> np.ndarray:
     """Of consecutive slices. A false alarm seldom goes on into the next one."""
-    return np.convolve(np.pad(scores, 1), [0.25, 0.5, 0.25], "valid")
+    return np.convolve(np.pad(scores, 1, "edge"), [0.25, 0.5, 0.25], "valid")
 
 
-def least_trusted(scores_of_bags: list[np.ndarray]) -> float:
-    """The least score of a guessed positive. Where a model misses a finding, its best images are false alarms."""
-    return _OF_A_CLEAR_BAG * float(np.quantile([scores.max() for scores in scores_of_bags], _CLEAR_BAG))
+def least_trusted(scores_of_negatives: np.ndarray) -> float:
+    """The least score of a guessed positive. Where a model misses a finding, a bag's best images are false alarms."""
+    return float(np.quantile(scores_of_negatives, 1 - _FALSE_ALARMS))
 
 
 def guess_bag(scores: np.ndarray, share: float, least: float = 0) -> np.ndarray:
-    """How sure each image of a bag is to show the finding, if about `share` of them do. NaN where nothing is guessed.
-
-    The best image is taken for positive if it scores `least`. Those near it keep their order, or the faint slices at a
-    finding's ends would learn to score as high as its middle.
-    """
+    """For a bag of which about `share` shows the finding: 1 for a positive image, 0 for a negative, else NaN."""
     ranks = np.argsort(np.argsort(-scores, kind="stable"))
     of_best = (scores + _TINY) / (scores.max() + _TINY)
-    positive = (ranks < max(1, round(_MOST_POSITIVE * share * len(scores)))) & (of_best > _LEAST_POSITIVE)
+    likely = (ranks < max(1, round(share * len(scores)))) & (of_best > _LEAST_POSITIVE)
     negative = (of_best < _MOST_NEGATIVE) | (ranks >= len(scores) / 2)
-    sureness = np.where(scores >= least, of_best**2, np.nan)
-    return np.select([positive, negative], [sureness, 0], np.nan)
+    return np.select([likely & (scores >= least), negative & ~likely], [1, 0], np.nan)

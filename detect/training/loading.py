@@ -43,7 +43,6 @@ class Sample:
     classes: np.ndarray
     valid: np.ndarray
     drawn: np.ndarray
-    sureness: np.ndarray
     complete: np.ndarray
     truth: np.ndarray
     hints: np.ndarray
@@ -134,7 +133,6 @@ class Samples(torch.utils.data.Dataset):
         if margin:
             view = trim(view, margin)
         truth = self._truth(label, view)
-        sureness = draw.guess.sureness if draw.guess else 1
         hints = self.hints[self.patient_of[draw.row]]
         shows_finding = self.task.has_any and truth[self.task.targets.index(ANY)] == 1
         return Sample(
@@ -143,9 +141,8 @@ class Samples(torch.utils.data.Dataset):
             classes=_padded(view.boxes.classes, self.most_boxes, np.int64),
             valid=np.arange(self.most_boxes) < len(view.boxes),
             drawn=np.array(not (draw.guess and draw.guess.boxes)),
-            sureness=np.array(sureness, np.float32),
             complete=np.array(complete),
-            truth=np.where(truth > 0, sureness * truth, truth).astype(np.float32),
+            truth=truth,
             hints=hints if shows_finding else np.full_like(hints, _UNKNOWN),
             ignored=_padded(view.ignored.corners, self.most_ignored, np.float32),
         )

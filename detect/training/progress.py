@@ -23,7 +23,11 @@ class Guesses:
     labels: list[Guess]
 
     def __post_init__(self) -> None:
-        self.labels = [Guess(**label) if isinstance(label, dict) else label for label in self.labels]
+        # By name, since checkpoints of version 0.4.0 hold a further field.
+        self.labels = [
+            Guess(label["row"], label["positive"], label["boxes"]) if isinstance(label, dict) else label
+            for label in self.labels
+        ]
 
     @cached_property
     def positives(self) -> dict[int, Guess]:

@@ -55,7 +55,6 @@ def targets(boxes=True, complete=True, ignored=(), drawn=True):
         classes=torch.tensor([[0, 2], [0, 0]]),
         valid=torch.tensor([[boxes, boxes], [False, False]]),
         drawn=torch.tensor([drawn, drawn]),
-        sureness=torch.ones(2),
         complete=torch.tensor([complete, complete]),
         hints=torch.zeros(2, 0),
         truth=torch.zeros(2, len(BLUEPRINT.task.targets)),

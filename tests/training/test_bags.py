@@ -17,7 +17,7 @@ import detect
 from data_tools.errors import UserError
 from detect.run import familiarity
 from detect.training import checkpoint
-from detect.training.bags import Guess, guess_bag, least_trusted, patient_bags
+from detect.training.bags import Guess, guess_bag, least_trusted, patient_bags, sample_of_series
 from detect.training.callbacks import averaging
 from detect.training.progress import Guesses, Progress
 from detect.training.sampling import Batches, Pool
@@ -52,18 +52,30 @@ def partly_boxed(tmp_path_factory):
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=60), st.floats(0.01, 1))
 def test_a_bags_best_image_is_positive_and_its_guesses_keep_the_order_of_its_scores(scores, share):
     scores = np.array(scores)
-    sureness = guess_bag(scores, share)
-    assert sureness[scores.argmax()] == 1
-    in_order = pd.Series(sureness[np.argsort(-scores, kind="stable")]).dropna()
-    assert in_order.is_monotonic_decreasing
+    labels = guess_bag(scores, share)
+    assert labels[scores.argmax()] == 1
+    assert pd.Series(labels[np.argsort(-scores, kind="stable")]).dropna().is_monotonic_decreasing
 
 
-def test_a_patient_in_whom_the_model_sees_nothing_gives_no_positive():
+def test_a_guessed_positive_outscores_nearly_every_negative_image():
+    least = least_trusted(np.array([0.9, *np.linspace(0, 0.2, 299)]))
     seen = np.array([0.02, 0.03, 0.04, 0.5, 0.8, 0.05])
-    missed = np.array([0.02, 0.03, 0.04, 0.09, 0.1, 0.05])
-    least = least_trusted([seen, seen, missed])
-    np.testing.assert_allclose(guess_bag(seen, 0.25, least), [0, 0, 0, (0.5 / 0.8) ** 2, 1, 0])
-    np.testing.assert_array_equal(guess_bag(missed, 0.25, least)[:5], [0, 0, 0, np.nan, np.nan])
+    missed = np.array([0.02, 0.03, 0.04, 0.18, 0.19, 0.05])
+    np.testing.assert_array_equal(guess_bag(seen, 0.3, least), [0, 0, 0, 1, 1, 0])
+    np.testing.assert_array_equal(guess_bag(missed, 0.3, least), [0, 0, 0, np.nan, np.nan, 0])
+
+
+def test_the_negatives_to_outscore_are_stretches_of_many_series():
+    images = pd.DataFrame({"series": np.repeat(np.arange(50), 64), "position": np.tile(np.arange(64), 50)})
+    rows = sample_of_series(images.sample(frac=1, random_state=1), 300)
+    assert len(set(rows)) == 300
+    assert (np.diff(rows) == 1).mean() > 0.9 and images["series"][rows].nunique() > 12
+
+
+def test_the_guesses_in_a_checkpoint_of_version_0_4_0_are_read():
+    stored = {"row": 3, "positive": True, "boxes": [[[1, 2, 3, 4], 0]], "sureness": 0.8}
+    progress = Progress(guesses=[{"from_step": 5, "labels": [stored]}])
+    assert progress.guesses_at(5).labels == [Guess(3, positive=True, boxes=(((1, 2, 3, 4), 0),))]
 
 
 def test_bags_hold_only_the_ill_training_patients_without_a_positive_image(partly_boxed):
@@ -102,11 +114,20 @@ def test_guesses_are_right_resume_exactly_and_stay_out_of_the_dataset(partly_box
     images = partly_boxed.images.iloc[[guess.row for guess in guesses]]
     assert set(images["split"]) == {"train"} and set(images["status"]) == {"unknown"}
     shows_a_spot = images["image_id"].str.contains("_[12]")
-    assert (shows_a_spot == [guess.positive and guess.sureness > 0.5 for guess in guesses]).mean() > 0.9
+    assert (shows_a_spot == [guess.positive for guess in guesses]).mean() > 0.9
 
     detect.train(partly_boxed.path, tmp_path / "broken", resume=True)
     assert same_weights(tmp_path / "whole", tmp_path / "broken")
     assert detect.Dataset.load(partly_boxed.path).fingerprint == partly_boxed.fingerprint
+
+
+def test_negatives_are_guessed_only_where_labelled_ones_are_few(tmp_path):
+    guessed = {}
+    for boxed in (4, 12):
+        dataset = prepare_with_boxes_for(tmp_path / str(boxed), boxed)
+        run = detect.train(dataset.path, tmp_path / f"run-{boxed}", epochs=4, only="classifier", set=QUICK)
+        guessed[boxed] = run.history["guessed_negatives"].max()
+    assert guessed[4] > 0 == guessed[12]
 
 
 def test_patient_labels_alone_train_the_classifier(tmp_path):

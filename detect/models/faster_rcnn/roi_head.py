@@ -82,7 +82,7 @@ class BoxHead(nn.Module):
             may_be_background = may_be_background & ~lies_in(regions, targets.ignored)
 
         is_class = targets.classes.gather(1, nearest)[..., None] == torch.arange(logits.shape[2], device=logits.device)
-        quality = (iou(boxes.detach(), true) * foreground * targets.sureness[:, None])[..., None] * is_class
+        quality = (iou(boxes.detach(), true) * foreground)[..., None] * is_class
         count = foreground.sum().clamp(min=len(regions))
         return {
             "class": quality_loss(logits, quality, (may_be_background | foreground)[..., None]) / count,

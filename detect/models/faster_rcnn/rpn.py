@@ -75,10 +75,7 @@ class ProposalNetwork(nn.Module):
         background = may_be_background(targets, anchors.grid).flatten(1).repeat_interleave(len(self.sizes), 1)
         total = quality.sum().clamp(min=_LEAST_QUALITY)
         return {
-            "objectness": quality_loss(
-                anchors.objectness, wanted * targets.sureness[:, None], background | (wanted > 0)
-            )
-            / total,
+            "objectness": quality_loss(anchors.objectness, wanted, background | (wanted > 0)) / total,
             "proposal_box": box_loss(self._boxes(anchors, index), true, quality * targets.drawn[:, None]) / total,
         }
 

@@ -1,14 +1,21 @@
 """Self-labelling: twice in its training, a network scores the bags, and then learns from its guesses."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from pytorch_lightning import Callback, Trainer
 
 from data_tools.tables import CORNERS
 from data_tools.task import column
-from detect.training.bags import Bag, Guess, GuessedBox, guess_bag, least_trusted, positive_share, with_neighbours
+from detect.training.bags import (
+    Bag,
+    Guess,
+    GuessedBox,
+    guess_bag,
+    least_trusted,
+    positive_share,
+    sample_of_series,
+    with_neighbours,
+)
 from detect.training.callbacks.averaging import Averaging
 from detect.training.callbacks.budget import Budget
 from detect.training.job import Job
@@ -17,8 +24,8 @@ from detect.training.progress import Guesses
 from detect.training.validation import score_network
 
 _ROUNDS = (0.35, 0.6)  # the share of the budget after which each comes
-_SURE = 0.7  # the least sureness for a network that can take a label only as yes or no
 _FEWEST_SCORED = 500  # images in a round, whatever that costs
+_NEGATIVES_SCORED = 300  # in a round: enough to tell how high one in a hundred scores
 _NARROWING = 2  # with no image known to be positive, the share of a bag taken for so shrinks this much in a round
 
 
@@ -30,7 +37,9 @@ class Guessing(Callback):
         self.progress = budget.progress
         self.task = job.run.description.task
         self.images = job.source.dataset.images
-        self.takes_doubt = self.task.has_any and job.kind.learns_from_unboxed
+        # A guessed negative may show a kind of finding that the model has yet to learn, so it is a last resort.
+        lacks_negatives = len(job.negative_rows) < sum(len(bag.rows) for bag in job.bags)
+        self.guesses_negatives = self.task.has_any and lacks_negatives
         self.share = positive_share(self.images.iloc[job.part.train])
         if job.has_only_bags and not self.progress.guesses:  # every image starts with its patient's label
             everything = [Guess(row, positive=True) for bag in job.bags for row in bag.rows.tolist()]
@@ -69,31 +78,35 @@ class Guessing(Callback):
         rows = np.concatenate([bag.rows for bag in bags])
         found = score_network(self.job, self.averaging.current(), rows)
         table = found.images.set_index(rows)
-        scores = [self._scores(table.loc[bag.rows], bag) for bag in bags]
-        least = least_trusted(scores)
         share = self.share
-        if self.job.has_only_bags:  # guesses are then the only positives
-            least = 0
+        if self.job.has_only_bags:
             share = min(1, share * _NARROWING ** (len(_ROUNDS) - 1 - number))
+        negatives = self._scored_negatives()
 
         assert found.boxes is not None
         boxes = found.boxes.groupby("image_id")
         scored = set(rows.tolist())
         earlier = self.progress.guesses[-1].labels if self.progress.guesses else []
         guesses = [guess for guess in earlier if guess.row not in scored]
-        for bag, of_bag in zip(bags, scores, strict=True):
-            sureness = guess_bag(of_bag, share, least)
-            if self.task.has_any:
-                guesses += [Guess(row, positive=False) for row in bag.rows[sureness == 0].tolist()]
-            is_positive = sureness > (0 if self.takes_doubt else _SURE)
-            for row, sure in zip(bag.rows[is_positive].tolist(), sureness[is_positive].tolist(), strict=True):
-                guess = Guess(row, positive=True, sureness=sure if self.takes_doubt else 1)
+        for bag in bags:
+            least = 0 if negatives is None else least_trusted(self._scores(negatives, bag))
+            labels = guess_bag(self._scores(table.loc[bag.rows], bag), share, least)
+            if self.guesses_negatives:
+                guesses += [Guess(row, positive=False) for row in bag.rows[labels == 0].tolist()]
+            for row in bag.rows[labels == 1].tolist():
                 image_id = table["image_id"].at[row]
                 if not self.job.kind.role.finds_boxes:
-                    guesses.append(guess)
+                    guesses.append(Guess(row, positive=True))
                 elif image_id in boxes.groups and (best := self._best_boxes(boxes.get_group(image_id), row, bag)):
-                    guesses.append(replace(guess, boxes=best))
+                    guesses.append(Guess(row, positive=True, boxes=best))
         return guesses
+
+    def _scored_negatives(self) -> pd.DataFrame | None:
+        """Those that guesses must outscore. None where guesses are the only positives, and cannot be done without."""
+        if self.job.has_only_bags or not len(self.job.negative_rows):
+            return None
+        rows = sample_of_series(self.images.iloc[self.job.negative_rows], _NEGATIVES_SCORED)
+        return score_network(self.job, self.averaging.current(), rows).images
 
     def _affordable(self, number: int) -> list[Bag]:
         """Each round goes on where the last one stopped."""
