@@ -18,7 +18,8 @@ from data_tools.status import has_finding
 _LONGEST_BAG = 128  # images. A longer series is thinned evenly: its slices are thin, so a finding is on several
 _STRETCH = 16  # slices: most have both neighbours, and a sample still spans many patients
 _USUAL_SHARE = 0.2  # of an ill patient's images that show the finding, where no patient's labels tell
-_FALSE_ALARMS = 0.01  # the share of negative images that may score as high as a guessed positive
+_FALSE_ALARM = 0.99  # the quantile of the negative images' scores that stands for one
+_OVER_A_FALSE_ALARM = 1.3  # times its score
 # Scores, as shares of the bag's best.
 _LEAST_POSITIVE = 0.35
 _MOST_NEGATIVE = 0.5
@@ -82,7 +83,7 @@ def with_neighbours(scores: np.ndarray) -> np.ndarray:
 
 def least_trusted(scores_of_negatives: np.ndarray) -> float:
     """The least score of a guessed positive. Where a model misses a finding, a bag's best images are false alarms."""
-    return float(np.quantile(scores_of_negatives, 1 - _FALSE_ALARMS))
+    return _OVER_A_FALSE_ALARM * float(np.quantile(scores_of_negatives, _FALSE_ALARM))
 
 
 def guess_bag(scores: np.ndarray, share: float, least: float = 0) -> np.ndarray:

@@ -23,7 +23,6 @@ from detect.training.sampling import Draw, Stream
 
 _UNKNOWN = -1  # in a sample's truth
 _OTHER_CLASS = -1  # of an ignored region whose class is none of the run's
-_MOSTLY = 0.75  # of the boxed images
 _MARGIN = 0.2  # of a window's side
 
 
@@ -97,8 +96,6 @@ class Samples(torch.utils.data.Dataset):
         most_classes = 1 + dataset.images["label"].iloc[rows].drop_duplicates().str.count(r"\|").max()
         self.most_boxes = int(max(counts.max(), most_classes))  # a guess has a box for each class
         self.most_ignored = int(self.ignored.counts(rows).max())
-        # Where findings seldom come together, what lies around a guessed one is background.
-        self.guesses_are_complete = bool((counts == 1).sum() >= _MOSTLY * (counts > 0).sum())
         self.patient_truth = _truth_of_an_ill_image(dataset.patients, task)
         self.hints = _shared_out(task.patient_class_truth(dataset.patients)).fillna(_UNKNOWN).to_numpy(np.float32)
         self.patient_of = pd.Index(dataset.patients["group"]).get_indexer(dataset.images["group"])
@@ -115,6 +112,7 @@ class Samples(torch.utils.data.Dataset):
         placement = self.source.placement(draw.row)
         label = self._guessed(draw.guess) if draw.guess else self._known(draw.row, placement)
         complete = label.complete
+        box_is_guessed = bool(draw.guess and draw.guess.boxes)
         ignored = self.ignored.on_canvas(draw.row, placement)
         if len(ignored):
             ignored = ignored[areas(ignored.corners) > 0]
@@ -128,7 +126,7 @@ class Samples(torch.utils.data.Dataset):
         pixels = np.ascontiguousarray(view.pixels) if view.pixels.dtype == np.uint8 else to_unit(view.pixels)
         view = replace(view, pixels=pixels)
         if self.augment:
-            augmentation = self.full_augmentation if complete else self.gentle_augmentation
+            augmentation = self.full_augmentation if complete or box_is_guessed else self.gentle_augmentation
             view = augmentation(view, seed=int(random.integers(2**31)))
         if margin:
             view = trim(view, margin)
@@ -140,7 +138,7 @@ class Samples(torch.utils.data.Dataset):
             boxes=_padded(view.boxes.corners, self.most_boxes, np.float32),
             classes=_padded(view.boxes.classes, self.most_boxes, np.int64),
             valid=np.arange(self.most_boxes) < len(view.boxes),
-            drawn=np.array(not (draw.guess and draw.guess.boxes)),
+            drawn=np.array(not box_is_guessed),
             complete=np.array(complete),
             truth=truth,
             hints=hints if shows_finding else np.full_like(hints, _UNKNOWN),
@@ -158,7 +156,7 @@ class Samples(torch.utils.data.Dataset):
         if not guess.boxes:
             return _Label(Boxes.none(), truth, complete=False)
         boxes = Boxes(np.array([box.corners for box in guess.boxes]), np.array([box.kind for box in guess.boxes]))
-        return _Label(boxes, truth, self.guesses_are_complete)
+        return _Label(boxes, truth, complete=False)  # the finding may reach far beyond a guessed box
 
     def _truth(self, label: _Label, view: View) -> np.ndarray:
         """The label follows the boxes that are still in view. An ignored region in view makes a "no" unknown."""

@@ -17,7 +17,7 @@ from detect.training.progress import Guesses, Progress
 _BOXED_SHARE = 0.75  # the least part of a detector's positives that have boxes
 _MOST_REPEATS = 10  # of a negative, for each pass over the positives: a handful must not fill half of every batch
 _GUESSED_A_BAG = 3  # positives, as far as the length of an epoch goes
-_MOST_GUESSED = 0.5  # of the positives drawn, and of the negatives: the true labels must keep a say
+_MOST_GUESSED = 0.25  # of the positives drawn, and of the negatives: one guess in five may be wrong
 
 
 class Stream(IntEnum):

@@ -60,7 +60,7 @@ def test_a_bags_best_image_is_positive_and_its_guesses_keep_the_order_of_its_sco
 def test_a_guessed_positive_outscores_nearly_every_negative_image():
     least = least_trusted(np.array([0.9, *np.linspace(0, 0.2, 299)]))
     seen = np.array([0.02, 0.03, 0.04, 0.5, 0.8, 0.05])
-    missed = np.array([0.02, 0.03, 0.04, 0.18, 0.19, 0.05])
+    missed = np.array([0.02, 0.03, 0.04, 0.22, 0.24, 0.05])
     np.testing.assert_array_equal(guess_bag(seen, 0.3, least), [0, 0, 0, 1, 1, 0])
     np.testing.assert_array_equal(guess_bag(missed, 0.3, least), [0, 0, 0, np.nan, np.nan, 0])
 
@@ -95,8 +95,8 @@ def test_guesses_of_both_kinds_are_drawn_from_their_step_on_and_true_labels_keep
     assert all(draw.guess is None for step in steps[:50] for draw in step)
     kinds = pd.Series([draw.guess and draw.guess.positive for step in steps[50:] for draw in step])
     shares = kinds.value_counts(normalize=True, dropna=False)
-    assert shares[True] == pytest.approx(0.25 if positives else 0.5, abs=0.04)
-    assert shares[False] == pytest.approx(0.25 if negatives else 0.5, abs=0.04)
+    assert shares[True] == pytest.approx(0.125 if positives else 0.5, abs=0.04)
+    assert shares[False] == pytest.approx(0.125 if negatives else 0.5, abs=0.04)
 
 
 def test_guesses_are_right_resume_exactly_and_stay_out_of_the_dataset(partly_boxed, tmp_path, monkeypatch):
