@@ -188,7 +188,8 @@ def _splits(dataset: Dataset) -> Iterator[Check]:
     ill = test["cluster"][has_finding(test["status"])].nunique()
     well = test["cluster"][is_negative(test["status"])].nunique()
     if dataset.task.has_any and min(ill, well) < _FEW_PATIENTS:
-        text = f"Test patients: {ill:,} with an image of a finding, {well:,} with a negative image."
+        shown = "an image of a finding" if has_finding(images["status"]).any() else "a finding"
+        text = f"Test patients: {ill:,} with {shown}, {well:,} with a negative image."
         yield Check(False, f"{text} Comparing two models takes {_FEW_PATIENTS} of each.")
 
 
@@ -203,11 +204,12 @@ def _without_negatives(images: pd.DataFrame, splits: list[str]) -> list[str]:
 
 def _classes(dataset: Dataset) -> Iterator[Check]:
     shown = _by_class(dataset.images if dataset.task.has_boxes else with_patient_labels(dataset)).reset_index()
+    case = "image" if has_finding(dataset.images["status"]).any() else "patient"
     effects = {"train": "learn", "val": "choose a threshold for", "test": "score"}
     for split, part in shown[shown["class"].isin(dataset.task.findings)].groupby("split"):
         present = set(part["class"])
         if lacking := [name for name in dataset.task.findings if name not in present]:
-            yield Check(False, f"No image in {split} is known to show {some(lacking)}: nothing to {effects[split]}.")
+            yield Check(False, f"No {case} in {split} is known to show {some(lacking)}: nothing to {effects[split]}.")
     if names := dataset.task.patient_classes:
         yield Check(True, f"Classes of patients, and of no image: {some(names, 20)}.")
     having = dataset.task.patient_class_truth(dataset.patients).groupby(dataset.patients["split"]).sum()

@@ -37,6 +37,11 @@ class Endpoint:
         names = next(([name for name in names if name] for names in readings if all(names)), None)
         if names is None and simplify(text) in _ANY_FINDING and task.has_any:
             return None
+        if names is None and simplify(text) in map(simplify, task.patient_classes):
+            raise UserError(
+                f"--endpoint {text}: a class that only patients have cannot be the endpoint. "
+                "Leave it out, and read that class's rows in the report."
+            )
         if names is None:
             wrong = [part.strip() or "''" for part in text.split(":") if not _class_named(part, task)]
             cause = f"the models have no class {some(wrong)}" if wrong else "it names more than two classes"

@@ -32,6 +32,7 @@ def result_tables(comparison: Comparison, cohort: Table, by_image: bool) -> list
     scored = comparison.measured[0].cohort
     if len(scored.patients) < len(scored.images):
         levels += {"image", "patient"} - {question.level}
+    level_of_classes = "patient" if scored.task.patient_classes else question.level
     primary = of_question(comparison.metrics, question)
     differences = of_question(comparison.differences, question)
     differences = differences.sort_values("model", key=_is_of_one_run, kind="stable")
@@ -48,8 +49,8 @@ def result_tables(comparison: Comparison, cohort: Table, by_image: bool) -> list
         ),
         Captioned(
             "classes",
-            f"Each class against the rest, on {question.level}s. {_INTERVALS}",
-            class_table(comparison.metrics, question.level, without=ENDPOINT if question.endpoint else None),
+            f"Each class against the rest, on {level_of_classes}s. {_INTERVALS}",
+            class_table(comparison.metrics, level_of_classes, without=ENDPOINT if question.endpoint else None),
         ),
         Captioned("boxes", f"Localisation of findings. {_INTERVALS}", summary_table(comparison.metrics, "box")),
         Captioned(

@@ -8,6 +8,7 @@ from sklearn.metrics import log_loss
 import detect
 from data_tools.errors import UserError
 from data_tools.phantom import VERTEBRAE, draw_phantom
+from detect.config import make_config
 from detect.evaluation import challenge
 from detect.run.class_places import ClassPlaces
 
@@ -115,6 +116,7 @@ def test_the_submission_scores_what_compare_says(spine):
     assert values["fused"] == pytest.approx(challenge.losses(truth, predicted).mean(), abs=1e-4)
     assert values["best constant"] == pytest.approx(challenge.losses(truth, challenge.best_constant(truth)).mean())
     assert "auroc:C4" in set(comparison.metrics.query("level == 'patient'")["metric"])
+    assert "C4" in set(pd.read_csv(spine / "results/for-paper/classes.csv")["Class"])
 
 
 def test_a_negative_patient_has_no_class_under_any_rule(spine):
@@ -125,6 +127,24 @@ def test_a_negative_patient_has_no_class_under_any_rule(spine):
     classes = patients.filter(like="fused_positive:")
     assert len(classes.columns) > 1
     assert (classes.max(axis=1) <= patients["fused_positive"]).all()
+
+
+def test_a_patient_class_is_refused_as_the_endpoint_for_what_it_is(spine, tmp_path):
+    with pytest.raises(UserError, match="only patients have"):
+        detect.compare(spine / "run", tmp_path, endpoint="c4", level="patient")
+
+
+def test_a_table_whose_yes_and_no_columns_label_nothing_is_pointed_out(tmp_path, capsys):
+    dataset = prepared(tmp_path, BOXES + "p2/0.png,,,,\n", FLAGS)
+    notes = pd.read_csv(dataset.path / "notes.csv")
+    assert notes.query("what == 'yes/no columns not used as labels'")["item"].tolist() == ["a", "b"]
+    assert "class_columns" in capsys.readouterr().out
+
+
+def test_the_advice_for_an_uncertain_cell_can_be_pasted(tmp_path):
+    with pytest.raises(UserError, match="If it means uncertain") as refusal:
+        prepared(tmp_path, BOXES, FLAGS.replace("p1,0", "p1,?"), class_columns=["a", "b"])
+    assert make_config(overrides=[str(refusal.value).split("'")[-2]]).unknown_labels == ["?"]
 
 
 def test_the_recipe_takes_a_table_without_vertebrae(tmp_path):

@@ -95,6 +95,10 @@ def _read_sheet(table: pd.DataFrame, origin: str, context: Context) -> pd.DataFr
         refuse_class_on_every_row(said, drawn, roles["class"], origin)
     if layout and said.present.isna().all():
         refuse_unused_flags(suspects, drawn, rows["state"] == State.NEGATIVE, origin)
+    if not layout and not said.columns:
+        flags = [name for name in suspects if is_flag_column(suspects[name])]
+        advice = "their table labels nothing. If they are findings, name them in columns.present or class_columns"
+        context.notes.add("yes/no columns not used as labels", flags, advice)
     for name, cells in extras.items():
         rows[EXTRA + name] = with_decimal_points(cells)
     return make_rows(rows)

@@ -98,7 +98,7 @@ def _flags(cells: pd.Series, origin: str) -> pd.Series:
     if (odd := ~words.isin([*_YES, *_NO, _DOUBT, *BLANKS])).any():
         raise UserError(
             f"{origin}, row {odd.idxmax()}: '{cells[odd].iloc[0]}' is neither 1 (a finding) nor 0. "
-            f"If it means uncertain, add --set 'unknown_labels=[{cells[odd].iloc[0]}]'."
+            f"If it means uncertain, add --set 'unknown_labels=[\"{cells[odd].iloc[0]}\"]'."
         )
     if (doubt := words == _DOUBT).any() and not words.isin(_NO).any():
         raise UserError(
