@@ -83,7 +83,6 @@ def test_a_map_need_only_touch_every_row_and_column_of_a_box():
             yes.long(),
             yes,
             yes[0],
-            torch.ones(1),
             torch.tensor([complete]),
             yes.float(),
             torch.zeros(1, 0),
