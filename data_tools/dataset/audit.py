@@ -184,11 +184,12 @@ def _splits(dataset: Dataset) -> Iterator[Check]:
     yield Check(True, "Every split has what it needs to be trained on or scored.")
     if dataset.settings.get("endpoint") or dataset.settings.get("level"):
         return  # detect/report/audit.py counts the test patients for that question
-    test = (images if has_finding(images["status"]).any() else with_patient_labels(dataset)).query("split == 'test'")
+    has_positive_images = has_finding(images["status"]).any()
+    test = (images if has_positive_images else with_patient_labels(dataset)).query("split == 'test'")
     ill = test["cluster"][has_finding(test["status"])].nunique()
     well = test["cluster"][is_negative(test["status"])].nunique()
     if dataset.task.has_any and min(ill, well) < _FEW_PATIENTS:
-        shown = "an image of a finding" if has_finding(images["status"]).any() else "a finding"
+        shown = "an image of a finding" if has_positive_images else "a finding"
         text = f"Test patients: {ill:,} with {shown}, {well:,} with a negative image."
         yield Check(False, f"{text} Comparing two models takes {_FEW_PATIENTS} of each.")
 

@@ -114,6 +114,7 @@ def test_guesses_are_right_resume_exactly_and_stay_out_of_the_dataset(partly_box
     images = partly_boxed.images.iloc[[guess.row for guess in guesses]]
     assert set(images["split"]) == {"train"} and set(images["status"]) == {"unknown"}
     shows_a_spot = images["image_id"].str.contains("_[12]")
+    assert any(guess.positive for guess in guesses)
     assert (shows_a_spot == [guess.positive for guess in guesses]).mean() > 0.9
 
     detect.train(partly_boxed.path, tmp_path / "broken", resume=True)
